@@ -1,0 +1,1 @@
+//! The interfaces of the card's firmware: pcode and GuC.

@@ -1,0 +1,1 @@
+//! An Intel discrete GPU as a PCI function.

@@ -1,0 +1,1 @@
+//! A strict software model of Intel discrete GPUs, as a PCI device.

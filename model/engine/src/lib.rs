@@ -1,0 +1,1 @@
+//! The model's engines: command streamers, address translation, blitter and walker.

@@ -1,0 +1,1 @@
+//! The model's decoder of EU machine code.

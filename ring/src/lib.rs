@@ -1,0 +1,1 @@
+//! GPU commands, batch buffers and the submission ring, over plain memory.

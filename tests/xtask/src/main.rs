@@ -1,0 +1,3 @@
+//! Project chores, and the checks that need outside software.
+
+fn main() {}

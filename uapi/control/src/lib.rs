@@ -1,0 +1,1 @@
+//! Tilewright's privileged half: boots and owns a card.

@@ -1,0 +1,1 @@
+//! The interface between Tilewright's privileged half and its runtime.
