@@ -1,0 +1,59 @@
+//! GPU virtual memory, as the execution units see it.
+
+use std::fmt;
+use std::ptr::NonNull;
+
+/// The unit in which addresses are translated.
+pub const PAGE_BYTES: u64 = 4096;
+
+/// Why a page is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// To fetch instructions.
+    Fetch,
+    /// To load data or read a surface state.
+    Read,
+    /// To store data.
+    Write,
+    /// To update data atomically.
+    Atomic,
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Fetch => "instruction fetch",
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Atomic => "atomic",
+        })
+    }
+}
+
+/// What stands behind one page of virtual addresses.
+#[derive(Clone, Copy, Debug)]
+pub enum Page {
+    /// The host address of the page's first byte.
+    Host(NonNull<u8>),
+    /// Nothing: reads give zero and writes are dropped.
+    Null,
+}
+
+/// A refused translation. The [`Memory`] that refused it keeps the reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault;
+
+/// The address space in which a kernel runs.
+///
+/// # Safety
+///
+/// A [`Page::Host`] must be aligned to 8 bytes and point at [`PAGE_BYTES`] bytes that allow the
+/// access asked for, until the call of [`Eu::run`](crate::Eu::run) that asked has returned. No Rust
+/// reference to those bytes may be live meanwhile.
+pub unsafe trait Memory {
+    /// Translates the page that starts at `address`, which is as the kernel computed it: the bits
+    /// above the card's address width are not checked or removed.
+    ///
+    /// An answer is remembered, for that kind of access only, until `run` returns.
+    fn translate(&mut self, address: u64, access: Access) -> Result<Page, Fault>;
+}
