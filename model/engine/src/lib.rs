@@ -1,1 +1,17 @@
-//! The model's engines: command streamers, address translation, blitter and walker.
+//! The model's engines: command streamers, address translation, the blitter and the walker.
+//!
+//! One [`Engines`] is everything on a tile that executes commands. It has no thread and no clock
+//! of its own: the card steps it with [`Engines::run`], and lends it memory, registers, time and
+//! interrupts through the [`Card`] trait.
+
+mod card;
+mod engines;
+mod platform;
+mod trace;
+mod violation;
+
+pub use card::{Card, PAGE_BYTES, Physical, interrupt};
+pub use engines::{Access, ContextDescriptor, Engines, Invalidation, PageFault, Status};
+pub use platform::{EngineClass, EngineId, Generation, Platform};
+pub use trace::{Counters, Source, TraceEvent};
+pub use violation::{Mistake, Violation};

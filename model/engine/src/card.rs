@@ -1,0 +1,68 @@
+//! What the engines need from the rest of the card.
+
+use std::ptr::NonNull;
+
+use crate::{EngineId, TraceEvent, Violation};
+
+/// The size of the pages that [`Card::page`] lends.
+pub const PAGE_BYTES: u64 = 4096;
+
+/// An address after translation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Physical {
+    /// A device physical address. All tiles' VRAM shares this one space.
+    Vram(u64),
+    /// A bus address, which the host's IOMMU may translate again.
+    System(u64),
+}
+
+/// Bits of an engine's interrupt vector (Linux xe `regs/xe_irq_regs.h`).
+pub mod interrupt {
+    /// `MI_USER_INTERRUPT`.
+    pub const USER: u16 = 1 << 0;
+    /// The notify bit of `PIPE_CONTROL` or `MI_FLUSH_DW`.
+    pub const NOTIFY: u16 = 1 << 4;
+}
+
+/// One tile's view of the card.
+///
+/// # Safety
+///
+/// A pointer from [`Card::page`] must be aligned to, and valid for, [`PAGE_BYTES`] bytes (for
+/// writes too, if asked for) until the card next calls [`crate::Engines::forget_host_pointers`].
+pub unsafe trait Card {
+    /// The host memory behind the page at `address`, which is page aligned.
+    ///
+    /// # Errors
+    ///
+    /// The address is reserved, outside VRAM, or refused by the IOMMU. The engine reports the
+    /// violation and hangs.
+    fn page(&mut self, address: Physical, write: bool) -> Result<NonNull<u8>, Violation>;
+
+    /// The GGTT entry that maps `index * PAGE_BYTES`, as it is now.
+    fn ggtt_entry(&mut self, index: u32) -> u64;
+
+    /// A command reads a register that no engine owns. Forcewake does not apply.
+    fn read_register(&mut self, offset: u32) -> u32;
+
+    /// A command writes a register that no engine owns, in every instance.
+    fn write_register(&mut self, offset: u32, value: u32);
+
+    /// Model time in nanoseconds.
+    fn now(&self) -> u64;
+
+    /// Advances model time by the cost of work just done.
+    fn spend(&mut self, nanoseconds: u64);
+
+    /// Raises [`interrupt`] bits. The card applies its enable and mask registers.
+    fn interrupt(&mut self, engine: EngineId, bits: u16);
+
+    /// Records a mistake.
+    fn violation(&mut self, violation: Violation);
+
+    /// Whether anyone listens to [`Card::trace`]; events are costly to build.
+    fn tracing(&self) -> bool;
+
+    /// Records an event.
+    fn trace(&mut self, event: TraceEvent);
+}

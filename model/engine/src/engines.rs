@@ -1,0 +1,150 @@
+//! A tile's engines, as GuC's scheduler and the register file drive them.
+
+use std::collections::HashMap;
+
+use crate::{Card, Counters, EngineId, Mistake, Platform};
+
+/// The descriptor that names a context to an engine, as given to GuC at registration: the GGTT
+/// address of the image in bits 31:12, and flags below (Linux xe `xe_lrc.c`).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ContextDescriptor(pub u64);
+
+/// How memory was accessed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// A read or a fetch.
+    Read,
+    /// A write.
+    Write,
+    /// An atomic read, modify and write.
+    Atomic,
+}
+
+/// An access that the page tables refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PageFault {
+    /// The virtual address.
+    pub address: u64,
+    /// The address-space ID from the context image.
+    pub asid: u32,
+    /// What was tried.
+    pub access: Access,
+    /// The page is mapped, but does not permit the access.
+    pub present: bool,
+    /// The level of the entry that refused; 0 is the leaf table.
+    pub level: u8,
+    /// The address is in the GGTT.
+    pub global: bool,
+}
+
+/// Where an engine stands after [`Engines::run`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// No context is loaded: it ran out of work or was preempted, and has been saved.
+    Idle {
+        /// The context that was just saved still has commands to run.
+        preempted: bool,
+    },
+    /// The budget ran out.
+    Busy,
+    /// Nothing can happen until memory or a register changes: a semaphore wait has failed, and
+    /// no walker or blit is left to run.
+    Blocked {
+        /// The context lets the scheduler switch it out at once; otherwise it keeps the engine
+        /// until its timeslice ends.
+        may_switch: bool,
+    },
+    /// An access faulted. Running the engine again retries it.
+    Faulted(PageFault),
+    /// The engine has reported a violation that it cannot go on from. Only a reset helps.
+    Hung,
+}
+
+/// Which cached translations to drop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Invalidation {
+    /// Those of the GGTT and of every PPGTT.
+    All,
+    /// Those of the GGTT.
+    Ggtt,
+    /// Those of one address space.
+    Asid(u32),
+    /// Those of one address space that overlap a range.
+    Range {
+        /// The address space.
+        asid: u32,
+        /// The first address.
+        start: u64,
+        /// The length.
+        bytes: u64,
+    },
+}
+
+/// All the engines of one tile, with the TLBs and Xe cores that they share.
+pub struct Engines {
+    platform: Platform,
+    registers: HashMap<u32, u32>,
+    counters: Counters,
+}
+
+impl Engines {
+    /// Engines as they are after a GT reset. `seed` varies their timing.
+    pub fn new(platform: Platform, _seed: u64) -> Self {
+        Self {
+            platform,
+            registers: HashMap::new(),
+            counters: Counters::default(),
+        }
+    }
+
+    /// Gives an idle engine a context, which the next [`Engines::run`] restores.
+    pub fn load(&mut self, _engine: EngineId, _context: ContextDescriptor) {}
+
+    /// Makes the next [`Engines::run`] take the ring's tail from the loaded context's image.
+    pub fn take_tail(&mut self, _engine: EngineId) {}
+
+    /// Runs an engine for about `budget` nanoseconds of model time, or until it cannot go on.
+    pub fn run(&mut self, card: &mut dyn Card, _engine: EngineId, _budget: u64) -> Status {
+        card.violation(Mistake::NotImplemented.with("running a context"));
+        Status::Hung
+    }
+
+    /// Asks the engine to save its context and go idle at the next point that allows it. That is
+    /// never inside a work-group, nor while arbitration is off.
+    pub fn request_preemption(&mut self, _engine: EngineId) {}
+
+    /// Abandons the engine's work without saving it, and resets the engine's registers.
+    pub fn reset(&mut self, _engine: EngineId) {}
+
+    /// Resets every engine and empties the TLBs. The counters stay.
+    pub fn reset_all(&mut self) {}
+
+    /// The engine whose block holds the register at `offset` from the tile's base.
+    pub fn owner(&self, offset: u32) -> Option<EngineId> {
+        let owns = |id: &EngineId| offset.wrapping_sub(id.mmio_base()) < EngineId::MMIO_BYTES;
+        self.platform.engines.iter().copied().find(owns)
+    }
+
+    /// The host or GuC reads a register that has an [`Engines::owner`].
+    pub fn read_register(&mut self, _card: &mut dyn Card, offset: u32) -> u32 {
+        self.registers.get(&offset).copied().unwrap_or(0)
+    }
+
+    /// The host or GuC writes a register that has an [`Engines::owner`]. Masks are applied here.
+    pub fn write_register(&mut self, _card: &mut dyn Card, offset: u32, value: u32) {
+        self.registers.insert(offset, value);
+    }
+
+    /// Drops cached translations.
+    pub fn invalidate(&mut self, _what: Invalidation) {}
+
+    /// Drops every pointer from [`Card::page`], as the card must before it unmaps host memory.
+    /// Translations stay cached.
+    pub fn forget_host_pointers(&mut self) {}
+
+    /// The totals so far.
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+}

@@ -1,0 +1,103 @@
+//! What the engines tell an observer.
+
+use serde::{Deserialize, Serialize};
+
+use crate::EngineId;
+
+/// Where a command was fetched from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// The context's ring.
+    Ring,
+    /// A batch buffer, at any level.
+    Batch,
+    /// The indirect-context batch, run during a restore.
+    IndirectContext,
+    /// The per-context workaround batch, run after a restore.
+    PerContext,
+}
+
+/// One thing that an engine did.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TraceEvent {
+    /// A context image that the engines had not saved before was loaded.
+    ContextImage {
+        /// The engine that loaded it.
+        engine: EngineId,
+        /// The context's descriptor.
+        descriptor: u64,
+        /// The image's registers in order, as offsets from the engine's base and values.
+        registers: Vec<(u32, u32)>,
+    },
+    /// A translation missed the TLB and was walked.
+    Translation {
+        /// GGTT rather than PPGTT.
+        global: bool,
+        /// The virtual address of the page.
+        address: u64,
+        /// The size of the page.
+        page_bytes: u64,
+        /// The entries walked, root first, with their address bits cleared.
+        flags: Vec<u64>,
+        /// The leaf's PAT index.
+        pat: u8,
+        /// Whether the page is in VRAM.
+        vram: bool,
+    },
+    /// A command was executed. Runs of `MI_NOOP` are left out.
+    Command {
+        /// The engine that executed it.
+        engine: EngineId,
+        /// The GGTT address of the context's image.
+        context: u32,
+        /// Where it came from.
+        source: Source,
+        /// Its virtual address.
+        address: u64,
+        /// Its name in Intel's sources.
+        name: String,
+        /// All its dwords.
+        dwords: Vec<u32>,
+    },
+}
+
+/// Running totals for one tile. They count work; they say nothing about a card's speed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Commands executed.
+    pub commands: u64,
+    /// Bytes of commands executed.
+    pub command_bytes: u64,
+    /// Commands that wait for earlier walkers or blits to drain.
+    pub stalls: u64,
+    /// Commands that flush or invalidate a cache.
+    pub cache_flushes: u64,
+    /// Semaphore waits that did not pass at once.
+    pub semaphore_waits: u64,
+    /// Reads of system memory by command streamers, in 64-byte lines; a wait counts once.
+    pub pcie_reads: u64,
+    /// Writes to system memory by command streamers.
+    pub pcie_writes: u64,
+    /// Walkers started.
+    pub walkers: u64,
+    /// Work-groups run to their end.
+    pub work_groups: u64,
+    /// The most work-groups that were ever resident together.
+    pub peak_resident_groups: u64,
+    /// EU instructions executed.
+    pub eu_instructions: u64,
+    /// Blits executed.
+    pub blits: u64,
+    /// Bytes that blits wrote.
+    pub blit_bytes: u64,
+    /// Contexts loaded.
+    pub context_loads: u64,
+    /// Page-table walks on a TLB miss.
+    pub tlb_misses: u64,
+    /// Interrupts raised by commands.
+    pub interrupts: u64,
+}
