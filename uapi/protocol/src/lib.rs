@@ -1,1 +1,71 @@
 //! The interface between Tilewright's privileged half and its runtime.
+//!
+//! A [`Card`] is a booted GPU. Each user of it opens a session, a [`Control`]: one GPU address
+//! space with its memory and queues. A launch never comes here; it is a store to a
+//! [`Doorbell`](tilewright_ring::Doorbell).
+//!
+//! A session may belong to a client that is not trusted, so implementations check every request.
+
+mod error;
+mod info;
+mod request;
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+pub use error::{Error, Loss, LossCause, Result};
+pub use info::{CardInfo, EngineInfo, Mocs, TileInfo};
+pub use request::{
+    Access, ClockSample, Mapping, MemoryId, Priority, Purpose, QueueId, QueueRequest, TileSet,
+};
+
+/// A booted card. It shuts down when it and all its sessions are gone.
+pub trait Card: Send + Sync {
+    /// What the card is and has.
+    fn info(&self) -> &CardInfo;
+
+    /// Opens a session with an empty address space. Dropping the session stops its queues, and
+    /// then frees its memory.
+    fn open_session(&self, listener: Arc<dyn Listener>) -> Result<Box<dyn Control>>;
+}
+
+/// What a session hears without asking. Calls come from another thread, return quickly, and never
+/// call back into the session.
+pub trait Listener: Send + Sync {
+    /// An engine that one of the session's queues runs on has raised a user interrupt.
+    fn interrupted(&self);
+
+    /// The session is lost, for good. All its queues have stopped; other sessions go on, unless
+    /// the cause took a whole tile or card.
+    fn lost(&self, loss: Loss);
+}
+
+/// One session on one card. Once it is lost, all but `free` and `destroy_queue` fail with
+/// [`Error::Lost`].
+pub trait Control: Send + Sync {
+    /// Allocates zeroed VRAM, spread evenly over `tiles`, and maps it for every tile.
+    fn allocate(&self, mapping: Mapping, tiles: TileSet) -> Result<MemoryId>;
+
+    /// Pins the start of `memory`, a memfd sealed against shrinking, and maps it for every tile,
+    /// coherently with the CPU's caches.
+    fn map_host(&self, mapping: Mapping, memory: BorrowedFd<'_>) -> Result<MemoryId>;
+
+    /// Unmaps memory, and releases it once no TLB holds it. Memory with a live queue's doorbell is
+    /// refused.
+    fn free(&self, memory: MemoryId) -> Result<()>;
+
+    /// The bytes of VRAM that this session could still allocate on `tile`.
+    fn free_vram(&self, tile: u32) -> Result<u64>;
+
+    /// Starts a context that runs one unprivileged batch, which never ends.
+    fn create_queue(&self, request: QueueRequest) -> Result<QueueId>;
+
+    /// Starts a parked queue again. A queue that is running is left alone.
+    fn wake_queue(&self, queue: QueueId) -> Result<()>;
+
+    /// Stops a queue wherever it is. On return the GPU touches nothing on its behalf.
+    fn destroy_queue(&self, queue: QueueId) -> Result<()>;
+
+    /// Reads `tile`'s timestamp and the host's clock together.
+    fn sample_clocks(&self, tile: u32) -> Result<ClockSample>;
+}
