@@ -1,3 +1,31 @@
 //! Project chores, and the checks that need outside software.
 
-fn main() {}
+mod debian;
+mod intel;
+mod process;
+mod workspace;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Project chores, and the checks that need outside software.
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Install Intel's compiler and disassembler, and print their paths
+    IntelTools,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::IntelTools => intel::print_tools(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
