@@ -23,7 +23,7 @@ pub struct Instruction {
     pub condition: Option<Condition>,
     /// The result is clamped.
     pub saturate: bool,
-    /// `{AccWrEn}`, which Xe2 does not have.
+    /// `{AccWrEn}`, which only Xe-HPG has.
     pub accumulator_write: bool,
     /// `{Atomic}`: the thread is not switched out after this instruction.
     pub atomic: bool,

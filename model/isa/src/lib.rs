@@ -4,11 +4,20 @@
 //! regions are strides, sub-registers are byte offsets, and branch targets are byte distances.
 //! A reserved or unknown encoding is a [`DecodeError`].
 
+mod bits;
+mod compact;
+mod display;
+mod generation;
 mod instruction;
+mod native;
 mod operand;
+mod swsb;
 
 pub use instruction::*;
 pub use operand::*;
+
+use bits::{Bits, Field};
+use generation::Generation;
 
 /// An instruction set generation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +60,12 @@ pub enum DecodeError {
         /// The opcode field.
         code: u8,
     },
+    /// The opcode has no compacted form.
+    #[error("opcode {code:#04x} has no compacted form")]
+    NotCompactable {
+        /// The opcode field.
+        code: u8,
+    },
     /// A field holds a value that has no meaning.
     #[error("{field} has the reserved value {value:#x}")]
     Reserved {
@@ -63,6 +78,29 @@ pub enum DecodeError {
 
 /// Decodes the instruction at the start of `bytes`, which may go on past its end.
 pub fn decode(isa: Isa, bytes: &[u8]) -> Result<Instruction, DecodeError> {
-    let code = bytes.first().map_or(0, |byte| byte & 0x7f);
-    Err(DecodeError::UnknownOpcode { isa, code })
+    const OPCODE: Field = Field(6, 0);
+    const COMPACTED: u32 = 29;
+
+    let mut padded = [0; 16];
+    let available = bytes.len().min(16);
+    padded[..available].copy_from_slice(&bytes[..available]);
+    let bits = Bits(u128::from_le_bytes(padded));
+    let compacted = bits.is_set(COMPACTED);
+    let length = if compacted { 8 } else { 16 };
+    if available < usize::from(length) {
+        return Err(DecodeError::Truncated {
+            needed: length.into(),
+            available,
+        });
+    }
+
+    let generation = Generation::of(isa);
+    let code = bits.byte(OPCODE);
+    let format = generation::format(isa, code).ok_or(DecodeError::UnknownOpcode { isa, code })?;
+    let bits = if compacted {
+        generation.compaction.expand(bits, code, format)?
+    } else {
+        bits
+    };
+    native::decode(generation, bits, format, length)
 }
