@@ -1,1 +1,35 @@
 //! A strict software model of Intel discrete GPUs, as a PCI device.
+//!
+//! A [`Card`] sees configuration space, BAR accesses and DMA, and raises an interrupt. What would
+//! hang a real card is recorded as a [`Violation`]. See `docs/model.md`.
+//!
+//! ```
+//! use tilewright_model::Card;
+//!
+//! let card = Card::new("b580+bar=256MiB+seed=7".parse()?)?;
+//! let mut identity = [0; 4];
+//! card.read_config(0, &mut identity);
+//! assert_eq!(u32::from_le_bytes(identity), 0xe20b_8086);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![allow(dead_code)]
+
+mod card;
+mod clock;
+mod config;
+mod device;
+mod dma;
+mod error;
+mod fault;
+mod firmware;
+mod mapping;
+mod pci;
+mod product;
+
+pub use card::{Bar, Card, Counters};
+pub use config::{Config, ConfigError};
+pub use error::Error;
+pub use fault::Fault;
+pub use firmware::stand_in_guc_firmware;
+pub use tilewright_model_engine::{Counters as EngineCounters, Mistake, Violation};

@@ -1,0 +1,314 @@
+//! The handle through which a host reaches the card, and the thread that runs it.
+
+use std::ops::RangeInclusive;
+use std::os::fd::OwnedFd;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::clock::Clock;
+use crate::device::{Activity, Device};
+use crate::{Config, EngineCounters, Error, Fault, Violation, pci};
+
+/// The pauses between polls of semaphores that stay closed.
+const SHORTEST_NAP: Duration = Duration::from_micros(20);
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+
+/// A window of the card in the host's address space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bar {
+    /// BAR0: for each tile, registers and then GGTT entries.
+    Registers,
+    /// BAR2: the start of VRAM.
+    Vram,
+}
+
+/// Running totals. They count work; they say nothing about a card's speed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// The host's reads of BAR0.
+    pub register_reads: u64,
+    /// The host's writes to BAR0, GGTT entries included.
+    pub register_writes: u64,
+    /// The host's reads of BAR2.
+    pub vram_reads: u64,
+    /// The host's writes to BAR2.
+    pub vram_writes: u64,
+    /// Interrupt messages sent.
+    pub interrupts: u64,
+    /// Messages from the host to a GuC.
+    pub guc_messages: u64,
+    /// Contexts that GuC took off an engine while they had work.
+    pub preemptions: u64,
+    /// Engines reset by GuC.
+    pub engine_resets: u64,
+    /// GT, driver and function resets.
+    pub resets: u64,
+    /// What the engines of each tile did.
+    pub tiles: Vec<EngineCounters>,
+}
+
+/// A card. Clones are handles to the same one, which stops when the last is dropped.
+#[derive(Clone)]
+pub struct Card(Arc<Owner>);
+
+struct Owner {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+    process: u32,
+}
+
+struct Shared {
+    config: Config,
+    clock: Arc<Clock>,
+    device: Mutex<Device>,
+    wake: Condvar,
+    violated: Arc<AtomicBool>,
+}
+
+impl Card {
+    /// Powers a card on.
+    ///
+    /// # Errors
+    ///
+    /// The system refuses address space or a thread, or the trace file cannot be created.
+    pub fn new(config: Config) -> Result<Self, Error> {
+        Self::start(config, false)
+    }
+
+    /// With `mappable`, VRAM and the GGTT are files that another process may map.
+    pub(crate) fn start(config: Config, mappable: bool) -> Result<Self, Error> {
+        let clock = Arc::new(Clock::new());
+        let violated = Arc::<AtomicBool>::default();
+        let shared = Arc::new(Shared {
+            device: Mutex::new(Device::new(&config, clock.clone(), mappable)?),
+            config,
+            clock,
+            wake: Condvar::new(),
+            violated,
+        });
+        let theirs = shared.clone();
+        let thread = thread::Builder::new()
+            .name("model".into())
+            .spawn(move || theirs.run())
+            .map_err(|source| Error::System {
+                action: "start its thread",
+                source,
+            })?;
+        Ok(Self(Arc::new(Owner {
+            shared,
+            thread: Some(thread),
+            process: std::process::id(),
+        })))
+    }
+
+    /// Acts on the device, and wakes its thread if that leaves it work.
+    pub(crate) fn with<T>(&self, act: impl FnOnce(&mut Device) -> T) -> T {
+        let shared = &self.0.shared;
+        let mut device = shared.device.lock();
+        let result = act(&mut device);
+        if device.take_wake_request() {
+            shared.wake.notify_one();
+        }
+        result
+    }
+
+    /// What the card was made from.
+    pub fn config(&self) -> &Config {
+        &self.0.shared.config
+    }
+
+    /// Reads configuration space.
+    pub fn read_config(&self, offset: u64, data: &mut [u8]) {
+        self.with(|device| device.read_config(offset, data));
+    }
+
+    /// Writes configuration space. Bus mastering starts off.
+    pub fn write_config(&self, offset: u64, data: &[u8]) {
+        self.with(|device| device.write_config(offset, data));
+    }
+
+    /// The size of a BAR.
+    pub fn bar_bytes(&self, bar: Bar) -> u64 {
+        pci::bar_bytes(self.config(), bar)
+    }
+
+    /// Reads from a BAR: whole aligned dwords of BAR0, in order, or any run of VRAM.
+    pub fn read(&self, bar: Bar, offset: u64, data: &mut [u8]) {
+        self.with(|device| device.read(bar, offset, data));
+    }
+
+    /// Writes to a BAR: whole aligned dwords of BAR0, in order, or any run of VRAM.
+    pub fn write(&self, bar: Bar, offset: u64, data: &[u8]) {
+        self.with(|device| device.write(bar, offset, data));
+    }
+
+    /// The bus addresses that the IOMMU can map.
+    pub fn iova_ranges(&self) -> Vec<RangeInclusive<u64>> {
+        let ranges = self.with(|device| device.iommu().ranges());
+        ranges
+            .into_iter()
+            .filter(|range| !range.is_empty())
+            .collect()
+    }
+
+    /// Lets the card reach host memory at `iova`.
+    ///
+    /// # Errors
+    ///
+    /// The range is not whole pages, leaves [`Card::iova_ranges`], or overlaps another.
+    ///
+    /// # Safety
+    ///
+    /// Until the range is unmapped or the last handle is dropped, `host` must be valid for `bytes`
+    /// bytes, and the card's thread may read them (and write them, if `writable`) at any time.
+    pub unsafe fn map_dma(
+        &self,
+        iova: u64,
+        host: NonNull<u8>,
+        bytes: u64,
+        writable: bool,
+    ) -> Result<(), Error> {
+        self.with(|device| device.iommu().map(iova, host, bytes, writable))
+    }
+
+    /// Unmaps whatever lies in the range, and returns how many bytes that was. Once this returns,
+    /// the card touches none of them.
+    pub fn unmap_dma(&self, iova: u64, bytes: u64) -> u64 {
+        self.with(|device| device.unmap_dma(iova, bytes))
+    }
+
+    /// Enables MSI and sends it to an eventfd, or disables it.
+    pub fn set_interrupt(&self, eventfd: Option<OwnedFd>) {
+        self.with(|device| device.set_interrupt(eventfd));
+    }
+
+    /// A function-level reset as VFIO does it: configuration space, DMA mappings and the interrupt
+    /// stay, while registers, GuC and the contents of VRAM are lost.
+    pub fn reset(&self) {
+        self.with(Device::reset);
+    }
+
+    /// Model time since power-on. It takes no lock and makes no system call.
+    ///
+    /// It keeps pace with real time while the card is idle or waits for the host, and follows the
+    /// simulated work while the card is busy. It is never a measure of a real card's speed.
+    pub fn now(&self) -> Duration {
+        Duration::from_nanos(self.0.shared.clock.now())
+    }
+
+    /// Steps the clock forward, and the GPU timestamp with it.
+    pub fn advance_clock(&self, step: Duration) {
+        self.with(|device| device.advance_clock(step));
+    }
+
+    /// Stops the clock from following real time, or lets it follow again. Simulated work, register
+    /// accesses and [`Card::advance_clock`] still move it.
+    pub fn hold_clock(&self, held: bool) {
+        self.with(|device| device.hold_clock(held));
+    }
+
+    /// Makes the engines' timestamp count on from `ticks`, without moving the clock. Do this while
+    /// no kernel or copy is running.
+    pub fn set_timestamp(&self, ticks: u64) {
+        self.with(|device| device.set_timestamp(ticks));
+    }
+
+    /// Stops GuC and the engines between two steps. Registers still answer and the clock runs.
+    pub fn pause(&self) {
+        self.with(|device| device.set_paused(true));
+    }
+
+    /// Undoes [`Card::pause`].
+    pub fn resume(&self) {
+        self.with(|device| device.set_paused(false));
+    }
+
+    /// Makes the card fail from now on.
+    pub fn inject(&self, fault: Fault) {
+        self.with(|device| device.set_fault(fault, true));
+    }
+
+    /// Undoes [`Card::inject`], or a `fault=` option.
+    pub fn clear(&self, fault: Fault) {
+        self.with(|device| device.set_fault(fault, false));
+    }
+
+    /// The totals so far. Resets do not clear them.
+    pub fn counters(&self) -> Counters {
+        self.with(|device| device.counters())
+    }
+
+    /// The distinct violations so far, oldest first; at most 1,000 are kept.
+    pub fn violations(&self) -> Vec<Violation> {
+        self.with(|device| device.violations().clone())
+    }
+
+    /// Whether [`Card::violations`] would return any. It takes no lock.
+    pub fn has_violations(&self) -> bool {
+        self.0.shared.violated.load(Ordering::Acquire)
+    }
+
+    /// Like [`Card::violations`], but forgets them: for a test that commits one on purpose.
+    pub fn take_violations(&self) -> Vec<Violation> {
+        self.with(|device| {
+            self.0.shared.violated.store(false, Ordering::Release);
+            std::mem::take(device.violations())
+        })
+    }
+
+    /// Calls `listener` with each new violation. It must not use the card.
+    pub fn on_violation(&self, listener: impl Fn(&Violation) + Send + 'static) {
+        self.with(|device| device.set_listener(Box::new(listener)));
+    }
+}
+
+impl std::fmt::Debug for Card {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Card").field(&self.config().name()).finish()
+    }
+}
+
+impl Shared {
+    fn run(&self) {
+        let mut device = self.device.lock();
+        let mut nap = SHORTEST_NAP;
+        let mut napped = Duration::ZERO;
+        loop {
+            match device.step(std::mem::take(&mut napped)) {
+                Activity::Working => {
+                    nap = SHORTEST_NAP;
+                    MutexGuard::bump(&mut device);
+                }
+                Activity::Polling => {
+                    let start = Instant::now();
+                    self.wake.wait_for(&mut device, nap);
+                    // Time that this thread spends starved is not the card's.
+                    napped = start.elapsed().min(2 * LONGEST_NAP);
+                    nap = (nap * 5 / 4).min(LONGEST_NAP);
+                }
+                Activity::Idle => self.wake.wait(&mut device),
+                Activity::Off => return,
+            }
+        }
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let thread = self.thread.take();
+        // A forked child has no such thread, and the lock may have been held when it forked.
+        if std::process::id() != self.process {
+            return std::mem::forget(thread);
+        }
+        self.shared.device.lock().power_off();
+        self.shared.wake.notify_one();
+        // A panic of the thread has been printed already.
+        let _ = thread.map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,286 @@
+//! Which card to be, parsed from text such as `b580+bar=256MiB+seed=7`.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use tilewright_model_engine::{EngineClass, EngineId, Generation};
+
+use crate::fault::{Fault, Faults};
+use crate::product::{GIB, KIB, MIB, PRODUCTS, Product};
+
+const OPTIONS: &str = "bar, vram, tiles, fuse-cores, fuse-engines, stepping, revision, device-id, \
+                       wopcm, iova-bits, clock, seed, trace, fault";
+
+/// A card and its options: `NAME[+OPTION=VALUE]...`.
+///
+/// | Option | Value |
+/// |---|---|
+/// | `bar` | size of the VRAM BAR, a power of two from `256MiB`; by default it shows all VRAM |
+/// | `vram` | VRAM of each tile, in whole GiB: `4GiB` |
+/// | `tiles` | 1, 2 or 4, for `max1550` |
+/// | `fuse-cores` | Xe cores to fuse off: `0-3/7` |
+/// | `fuse-engines` | engines to fuse off: `ccs1/bcs7` |
+/// | `stepping`, `revision` | a stepping such as `B0`, or the raw revision |
+/// | `device-id` | another PCI device ID |
+/// | `wopcm` | `locked`, as if firmware or an earlier driver had partitioned it, or `unlocked` |
+/// | `iova-bits` | the width of the IOMMU, 32 to 57; 48 by default |
+/// | `clock` | `work` (see [`Card::now`](crate::Card::now)) or `real` |
+/// | `seed` | varies timing and the contents of dirty memory |
+/// | `trace` | a file to record into |
+/// | `fault` | names of [`Fault`]s: `guc-never-boots/interrupts-lost` |
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(crate) product: &'static Product,
+    pub(crate) device_id: u16,
+    pub(crate) revision: u8,
+    pub(crate) tiles: u8,
+    /// Of each tile.
+    pub(crate) vram_bytes: u64,
+    bar_bytes: Option<u64>,
+    /// A bit for each Xe core that is present.
+    pub(crate) cores: u64,
+    pub(crate) engines: Vec<EngineId>,
+    pub(crate) wopcm_locked: bool,
+    pub(crate) iova_bits: u8,
+    pub(crate) real_time: bool,
+    pub(crate) seed: u64,
+    pub(crate) trace: Option<PathBuf>,
+    pub(crate) faults: Faults,
+}
+
+/// The text does not describe a card.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("bad model `{entry}`: {reason}")]
+pub struct ConfigError {
+    entry: String,
+    reason: String,
+}
+
+impl Config {
+    /// `b580`, `max1550` or `a770`.
+    pub fn name(&self) -> &'static str {
+        self.product.name
+    }
+
+    /// The width of the bus addresses that the IOMMU translates.
+    pub fn iova_bits(&self) -> u8 {
+        self.iova_bits
+    }
+
+    pub(crate) fn generation(&self) -> Generation {
+        self.product.generation
+    }
+
+    pub(crate) fn total_vram_bytes(&self) -> u64 {
+        self.vram_bytes * u64::from(self.tiles)
+    }
+
+    pub(crate) fn vram_bar_bytes(&self) -> u64 {
+        let whole = self.total_vram_bytes().next_power_of_two();
+        self.bar_bytes.unwrap_or(whole)
+    }
+
+    fn of(product: &'static Product) -> Self {
+        Self {
+            product,
+            device_id: product.device_id,
+            revision: product.revision,
+            tiles: product.tiles,
+            vram_bytes: product.vram_bytes,
+            bar_bytes: None,
+            cores: u64::MAX >> (64 - product.xe_cores),
+            engines: product.engines().collect(),
+            wopcm_locked: false,
+            iova_bits: 48,
+            real_time: false,
+            seed: 0,
+            trace: None,
+            faults: Faults::default(),
+        }
+    }
+
+    fn apply(&mut self, option: &str) -> Result<(), String> {
+        let (key, typed) = option
+            .split_once('=')
+            .ok_or_else(|| format!("write OPTION=VALUE, with one of {OPTIONS}"))?;
+        let value = typed.trim().to_ascii_lowercase();
+        let mut items = value.split('/').map(str::trim);
+        match key.trim().to_ascii_lowercase().replace('_', "-").as_str() {
+            "bar" => match size(&value)? {
+                bytes if bytes.is_power_of_two() && (256 * MIB..=512 * GIB).contains(&bytes) => {
+                    self.bar_bytes = Some(bytes);
+                }
+                _ => return Err("a BAR is a power of two from 256MiB to 512GiB".into()),
+            },
+            "vram" => match size(&value)? {
+                bytes if bytes.is_multiple_of(GIB) && (GIB..=64 * GIB).contains(&bytes) => {
+                    self.vram_bytes = bytes;
+                }
+                _ => return Err("a tile has 1GiB to 64GiB, in whole GiB".into()),
+            },
+            "tiles" => match number(&value, 1..=self.product.max_tiles.into())? {
+                3 => return Err("a card has 1, 2 or 4 tiles".into()),
+                tiles => self.tiles = tiles as u8,
+            },
+            "fuse-cores" => items.try_for_each(|item| self.fuse_cores(item))?,
+            "fuse-engines" => items.try_for_each(|item| self.fuse_engine(item))?,
+            "stepping" => self.revision = self.revision_of(&value)?,
+            "revision" => self.revision = number(&value, 0..=63)? as u8,
+            "device-id" => self.device_id = number(&value, 0..=0xffff)? as u16,
+            "wopcm" => self.wopcm_locked = choice(&value, "unlocked", "locked")?,
+            "iova-bits" => self.iova_bits = number(&value, 32..=57)? as u8,
+            "clock" => self.real_time = choice(&value, "work", "real")?,
+            "seed" => self.seed = number(&value, 0..=u64::MAX)?,
+            "trace" if value.is_empty() => return Err("name the file to write".into()),
+            "trace" => self.trace = Some(typed.trim().into()),
+            "fault" => items.try_for_each(|item| self.inject(item))?,
+            _ => return Err(format!("no such option; use one of {OPTIONS}")),
+        }
+        Ok(())
+    }
+
+    fn fuse_cores(&mut self, item: &str) -> Result<(), String> {
+        let last_core = u64::from(self.product.xe_cores) - 1;
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        let first = number(first, 0..=last_core)?;
+        for core in first..=number(last, first..=last_core)? {
+            self.cores &= !(1 << core);
+        }
+        if self.cores == 0 {
+            return Err("leave at least one Xe core".into());
+        }
+        Ok(())
+    }
+
+    fn fuse_engine(&mut self, name: &str) -> Result<(), String> {
+        let fusable = || {
+            self.product.engines().filter(|engine| match engine.class {
+                EngineClass::Render => false,
+                EngineClass::Copy => engine.instance > 0 && self.generation() == Generation::Pvc,
+                EngineClass::Compute => true,
+            })
+        };
+        let Some(engine) = fusable().find(|engine| engine.to_string() == name) else {
+            let names: Vec<_> = fusable().map(|engine| engine.to_string()).collect();
+            return Err(format!("only {} have a fuse", names.join(", ")));
+        };
+        self.engines.retain(|other| match engine.class {
+            // One fuse covers a pair of link copy engines (Linux xe `xe_hw_engine.c`).
+            EngineClass::Copy if other.class == engine.class => {
+                other.instance.div_ceil(2) != engine.instance.div_ceil(2)
+            }
+            _ => *other != engine,
+        });
+        Ok(())
+    }
+
+    /// Before Xe2 a compute engine exists exactly if its quadrant has an Xe core (Linux xe
+    /// `xe_hw_engine.c`), so that fusing either removes the other.
+    fn match_quadrants(&mut self) -> Result<(), String> {
+        if self.generation() != Generation::Bmg {
+            let width = self.product.xe_cores / 4;
+            for instance in 0..4 {
+                let class = EngineClass::Compute;
+                let engine = EngineId { class, instance };
+                let quadrant = ((1 << width) - 1) << (width * u32::from(instance));
+                if self.cores & quadrant == 0 || !self.engines.contains(&engine) {
+                    self.cores &= !quadrant;
+                    self.engines.retain(|other| *other != engine);
+                }
+            }
+        }
+        if self.engines.iter().all(|e| e.class != EngineClass::Compute) {
+            return Err("leave at least one compute engine".into());
+        }
+        Ok(())
+    }
+
+    fn revision_of(&self, stepping: &str) -> Result<u8, String> {
+        let table = self.product.steppings;
+        match stepping.as_bytes() {
+            [letter @ b'a'..=b'j', digit @ b'0'..=b'3'] if table.is_empty() => {
+                Ok((letter - b'a') * 4 + (digit - b'0'))
+            }
+            _ if table.is_empty() => Err("steppings run from A0 to J3".into()),
+            _ => match table.iter().find(|(name, _)| *name == stepping) {
+                Some((_, revision)) => Ok(*revision),
+                None => {
+                    let names: Vec<_> = table.iter().map(|(name, _)| *name).collect();
+                    let names = names.join(", ").to_ascii_uppercase();
+                    Err(format!("use one of {names}, or `revision=N`"))
+                }
+            },
+        }
+    }
+
+    fn inject(&mut self, name: &str) -> Result<(), String> {
+        let Some(fault) = Fault::ALL.iter().find(|fault| fault.name() == name) else {
+            let names: Vec<_> = Fault::ALL.iter().map(|fault| fault.name()).collect();
+            return Err(format!("the faults are {}", names.join(", ")));
+        };
+        self.faults.set(*fault, true);
+        Ok(())
+    }
+}
+
+impl FromStr for Config {
+    type Err = ConfigError;
+
+    fn from_str(text: &str) -> Result<Self, ConfigError> {
+        let blame = |entry: &str| {
+            let entry = entry.trim().to_owned();
+            move |reason| ConfigError { entry, reason }
+        };
+        let mut parts = text.split('+');
+        let name = parts.next().unwrap_or_default().trim();
+        let product = PRODUCTS.iter().find(|p| p.name.eq_ignore_ascii_case(name));
+        let mut config = Self::of(product.ok_or_else(|| {
+            let names: Vec<_> = PRODUCTS.iter().map(|product| product.name).collect();
+            blame(name)(format!("the models are {}", names.join(", ")))
+        })?);
+        for option in parts {
+            config.apply(option).map_err(blame(option))?;
+        }
+        config.match_quadrants().map_err(blame(text))?;
+        // A tile's base is a 7-bit count of GiB (Linux xe `xe_vram.c`).
+        let last_base = |config: &Self| config.total_vram_bytes() - config.vram_bytes;
+        if config.vram_bytes == product.map_or(0, |p| p.vram_bytes) && config.tiles == 4 {
+            config.vram_bytes = 32 * GIB;
+        }
+        if last_base(&config) >= 128 * GIB {
+            return Err(blame(text)("four tiles have at most 42GiB each".into()));
+        }
+        Ok(config)
+    }
+}
+
+fn choice(value: &str, no: &str, yes: &str) -> Result<bool, String> {
+    if value != no && value != yes {
+        return Err(format!("use `{no}` or `{yes}`"));
+    }
+    Ok(value == yes)
+}
+
+fn number(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+    let digits = text.trim().replace('_', "");
+    let parsed = match digits.strip_prefix("0x") {
+        Some(hex) => u64::from_str_radix(hex, 16),
+        None => digits.parse(),
+    };
+    let (low, high) = (range.start(), range.end());
+    let valid = parsed.ok().filter(|number| range.contains(number));
+    valid.ok_or_else(|| format!("`{text}` is not a number from {low} to {high}"))
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let scaled = [("k", KIB), ("m", MIB), ("g", GIB)]
+        .iter()
+        .find_map(|(prefix, unit)| {
+            let (digits, rest) = text.split_once(prefix)?;
+            matches!(rest, "" | "b" | "ib").then_some((digits, *unit))
+        });
+    let (digits, unit) = scaled.unwrap_or((text, 1));
+    let bytes = number(digits, 0..=u64::MAX / unit).map(|count| count * unit);
+    bytes.map_err(|_| format!("`{text}` is not a size such as 256MiB or 4GiB"))
+}

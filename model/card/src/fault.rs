@@ -1,0 +1,94 @@
+//! Failures of the card that a test can ask for.
+
+use std::fmt;
+
+macro_rules! faults {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        /// A way for the card to fail. It lasts, through resets, until it is cleared.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Fault {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Fault {
+            /// Every fault; those of the bring-up are in its order.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The name that `fault=` takes.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+faults! {
+    /// The card has left the bus: every read is all ones, writes vanish, nothing runs.
+    AllOnes = "all-ones",
+    /// Registers keep their values, writes vanish, nothing runs.
+    StopsAnswering = "stops-answering",
+    /// Pcode answers, but never says that initialisation is complete.
+    PcodeNeverReady = "pcode-never-ready",
+    /// `LMEM_INIT` stays clear.
+    VramNeverReady = "vram-never-ready",
+    /// No forcewake request is acknowledged.
+    ForcewakeNeverAcks = "forcewake-never-acks",
+    /// Firmware never lets go of the steering semaphore.
+    SteeringStuck = "steering-stuck",
+    /// `GDRST` bits never clear.
+    ResetNeverEnds = "reset-never-ends",
+    /// The WOPCM registers ignore writes.
+    WopcmNeverLocks = "wopcm-never-locks",
+    /// The firmware DMA never ends.
+    FirmwareDmaStuck = "firmware-dma-stuck",
+    /// The boot ROM rejects the firmware's signature.
+    SignatureRejected = "signature-rejected",
+    /// The firmware starts, but never becomes ready.
+    GucNeverBoots = "guc-never-boots",
+    /// GuC leaves the register mailbox unanswered.
+    MailboxSilent = "mailbox-silent",
+    /// GuC answers the hwconfig request with a failure.
+    HwconfigFails = "hwconfig-fails",
+    /// GuC refuses to enable the command transport.
+    CtbRefused = "ctb-refused",
+    /// GuC takes no more messages from the command transport. Loaded contexts run on.
+    GucStopsReplying = "guc-stops-replying",
+    /// TLB invalidations are never reported done.
+    InvalidationLost = "invalidation-lost",
+    /// SLPC never reaches its running state.
+    SlpcNeverStarts = "slpc-never-starts",
+    /// The engines execute nothing and ignore preemption.
+    EnginesStall = "engines-stall",
+    /// GuC's engine resets fail, so that only a GT reset helps.
+    EngineResetFails = "engine-reset-fails",
+    /// No MSI is sent.
+    InterruptsLost = "interrupts-lost",
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// The faults in force.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Faults(u32);
+
+impl Faults {
+    pub fn has(self, fault: Fault) -> bool {
+        self.0 & 1 << fault as u32 != 0
+    }
+
+    pub fn set(&mut self, fault: Fault, active: bool) {
+        self.0 = self.0 & !(1 << fault as u32) | u32::from(active) << fault as u32;
+    }
+
+    /// Whether the card takes no writes and does no work.
+    pub fn card_is_dead(self) -> bool {
+        self.has(Fault::AllOnes) || self.has(Fault::StopsAnswering)
+    }
+}
