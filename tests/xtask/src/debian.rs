@@ -32,6 +32,11 @@ impl Suite {
         name: "sid",
         bases: &[],
     };
+    /// Debian 13 with its backports, which have the newest kernel, QEMU and firmware.
+    pub const BACKPORTS: Self = Self {
+        name: "trixie-backports",
+        bases: &["trixie"],
+    };
 }
 
 /// A package, and the oldest version of it that will do. Suites move, so no version is exact.
@@ -39,12 +44,35 @@ impl Suite {
 pub struct Package {
     name: &'static str,
     minimum: &'static str,
+    parts: Parts,
+}
+
+/// What is unpacked for a package.
+#[derive(Clone, Copy, PartialEq)]
+enum Parts {
+    WithDependencies,
+    /// The image and modules of the kernel that a metapackage stands for, without the tools that
+    /// would install them.
+    Kernel,
 }
 
 impl Package {
     /// The package with everything that it depends on.
     pub const fn new(name: &'static str, minimum: &'static str) -> Self {
-        Self { name, minimum }
+        Self {
+            name,
+            minimum,
+            parts: Parts::WithDependencies,
+        }
+    }
+
+    /// The suite's current kernel.
+    pub const fn kernel(minimum: &'static str) -> Self {
+        Self {
+            name: "linux-image-amd64",
+            minimum,
+            parts: Parts::Kernel,
+        }
     }
 }
 
@@ -64,14 +92,18 @@ impl Root {
         self.join("usr/lib/x86_64-linux-gnu")
     }
 
+    /// This root's dynamic loader, set to search this root's libraries.
+    pub fn loader(&self) -> Command {
+        let mut command = Command::new(self.libraries().join("ld-linux-x86-64.so.2"));
+        command.arg("--library-path").arg(self.libraries());
+        command
+    }
+
     /// A command that runs one of this root's programs on this root's C library, which is newer
     /// than the system's.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
-        let mut command = Command::new(self.libraries().join("ld-linux-x86-64.so.2"));
-        command
-            .arg("--library-path")
-            .arg(self.libraries())
-            .arg(self.join(program));
+        let mut command = self.loader();
+        command.arg(self.join(program));
         command
     }
 
@@ -173,6 +205,9 @@ impl Apt {
             );
             versions.push(version);
         }
+        let (kernels, others): (Vec<Package>, Vec<Package>) = packages
+            .iter()
+            .partition(|package| package.parts == Parts::Kernel);
         output(
             self.tool("apt-get")
                 .args([
@@ -181,8 +216,17 @@ impl Apt {
                     "--download-only",
                     "--no-install-recommends",
                 ])
-                .args(packages.iter().map(|package| package.name)),
+                .args(others.iter().map(|package| package.name)),
         )?;
+        for kernel in kernels {
+            let depends = self.field(kernel.name, "Depends")?;
+            let release = depends
+                .split([' ', ','])
+                .find_map(|word| word.strip_prefix("linux-image-"))
+                .with_context(|| format!("{} names no kernel: {depends}", kernel.name))?;
+            let parts = ["base", "binary", "modules"].map(|part| format!("linux-{part}-{release}"));
+            output(self.tool("apt-get").arg("download").args(parts))?;
+        }
         self.unpack_new_archives()?;
         for (package, version) in packages.iter().zip(versions) {
             fs::write(self.folder.join("versions").join(package.name), version)?;

@@ -2,6 +2,7 @@
 
 mod debian;
 mod intel;
+mod lab;
 mod process;
 mod workspace;
 
@@ -15,11 +16,15 @@ use clap::Parser;
 enum Task {
     /// Install Intel's compiler and disassembler, and print their paths
     IntelTools,
+    /// Check the driver and the model against outside software, in QEMU
+    #[command(subcommand)]
+    Lab(lab::Task),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::IntelTools => intel::print_tools(),
+        Task::Lab(task) => task.run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

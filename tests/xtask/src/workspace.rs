@@ -2,6 +2,11 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::process::output;
 
 /// The folder that holds the workspace's `Cargo.toml`.
 pub fn root() -> &'static Path {
@@ -14,4 +19,20 @@ pub fn root() -> &'static Path {
 /// Cargo's output folder.
 pub fn target() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+/// Builds one of the workspace's programs and returns its path.
+///
+/// The dev profile optimises the model, and `cargo test` has usually built it already.
+pub fn build(package: &str, program: &str) -> Result<PathBuf> {
+    let cargo = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
+    output(Command::new(cargo).current_dir(root()).args([
+        "build",
+        "--quiet",
+        "--package",
+        package,
+        "--bin",
+        program,
+    ]))?;
+    Ok(target().join("debug").join(program))
 }

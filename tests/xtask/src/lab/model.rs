@@ -1,0 +1,126 @@
+//! A card of the model, served to QEMU by a process of its own.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::Running;
+use crate::workspace;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// One card in a guest.
+#[derive(Clone)]
+pub struct Card {
+    /// `b580`, `a770` or `max1550`.
+    pub name: String,
+    /// Whether BAR2 shows only 256 MiB.
+    pub small_bar: bool,
+    /// Whether the model records what is done to it.
+    pub traced: bool,
+    /// Varies the model's timing.
+    pub seed: Option<u64>,
+}
+
+impl Card {
+    /// The card as it is sold, with a full-size BAR.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            small_bar: false,
+            traced: false,
+            seed: None,
+        }
+    }
+}
+
+/// A running server.
+pub struct Server {
+    process: Running,
+    log: PathBuf,
+    log_seen: usize,
+}
+
+impl Server {
+    /// Serves `card` on `cardN.sock` in `folder`, beside its log and its trace.
+    pub fn start(card: &Card, index: usize, folder: &Path) -> Result<Self> {
+        let log = folder.join(format!("card{index}.log"));
+        let file = File::create(&log)?;
+        let mut command = Command::new(workspace::build(
+            "tilewright-model",
+            "tilewright-model-server",
+        )?);
+        // A socket's path has a short limit, so both ends name it from inside the folder.
+        command
+            .current_dir(folder)
+            .args(["--card", &card.name, "--socket", &Self::socket(index)]);
+        if card.small_bar {
+            command.arg("--small-bar");
+        }
+        if card.traced {
+            command.args(["--trace", &Self::trace(index)]);
+        }
+        if let Some(seed) = card.seed {
+            command.args(["--seed", &seed.to_string()]);
+        }
+        command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone()?)
+            .stderr(file);
+        let mut process = Running::start(&mut command)?;
+        let deadline = Instant::now() + PATIENCE;
+        while !folder.join(Self::socket(index)).exists() {
+            ensure!(
+                process.wait(Duration::ZERO)?.is_none() && Instant::now() < deadline,
+                "the model's server did not start:\n{}",
+                fs::read_to_string(&log)?
+            );
+            sleep(Duration::from_millis(10));
+        }
+        Ok(Self {
+            process,
+            log,
+            log_seen: 0,
+        })
+    }
+
+    /// The name of the socket of the card with this index.
+    pub fn socket(index: usize) -> String {
+        format!("card{index}.sock")
+    }
+
+    /// The name of the trace of the card with this index.
+    pub fn trace(index: usize) -> String {
+        format!("card{index}.trace")
+    }
+
+    /// The violations reported since the last call.
+    pub fn new_violations(&mut self) -> Result<Vec<String>> {
+        let log = fs::read_to_string(&self.log)?;
+        let whole_lines = log.rfind('\n').map_or(0, |end| end + 1);
+        let new = &log[self.log_seen..whole_lines];
+        self.log_seen = whole_lines;
+        let is_fault =
+            |line: &&str| line.starts_with("violation: ") || line.contains(" panicked at ");
+        Ok(new.lines().filter(is_fault).map(str::to_owned).collect())
+    }
+
+    /// Waits for the server to notice that QEMU has gone, and returns its last violations.
+    pub fn finish(mut self) -> Result<Vec<String>> {
+        let status = self
+            .process
+            .wait(PATIENCE)?
+            .context("the model's server did not exit")?;
+        let violations = self.new_violations()?;
+        let log = fs::read_to_string(&self.log)?;
+        ensure!(
+            status.success() || log.contains("violation: "),
+            "the model's server failed ({status}):\n{log}"
+        );
+        Ok(violations)
+    }
+}

@@ -1,0 +1,181 @@
+//! Our driver on Linux's real `vfio-pci` and IOMMU, with Debian's GuC firmware.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::guest::{Guest, Machine};
+use super::image::Image;
+use super::model::Card;
+use super::report::Report;
+use super::software;
+
+const DEADLINE: Duration = Duration::from_secs(300);
+const DEMO: &str = "tilewright demo --device $(card)";
+const FIRMWARE: &str = "/lib/firmware/xe/bmg_guc_70.bin";
+
+type Scenario = fn(&mut Session) -> Result<()>;
+
+/// Boots one guest for each machine, and runs its checks.
+pub fn run() -> Result<()> {
+    let image = software::tilewright()?;
+    let b580 = || Machine::with(Card::new("b580"));
+    let small_bar = Card {
+        small_bar: true,
+        ..Card::new("b580")
+    };
+    let scenarios: [(&str, Machine, Scenario); _] = [
+        (
+            "b580",
+            Machine {
+                second_function: true,
+                ..b580()
+            },
+            first_use,
+        ),
+        (
+            "narrow",
+            Machine {
+                iommu_bits: Some(39),
+                ..Machine::with(small_bar)
+            },
+            narrow_machine,
+        ),
+        (
+            "no-iommu",
+            Machine {
+                iommu_bits: None,
+                ..b580()
+            },
+            no_iommu,
+        ),
+    ];
+    let mut report = Report::new();
+    for (name, machine, scenario) in scenarios {
+        let result = Session::hold(name, &machine, &image, &mut report, scenario);
+        report.record(format!("{name}: the guest ran to its end"), result);
+    }
+    report.conclude()
+}
+
+/// Meets each obstacle in the order that a new user would, and clears it as the error says.
+fn first_use(session: &mut Session) -> Result<()> {
+    session.refuses(
+        "a card that is not bound",
+        DEMO,
+        &["0000:01:00.0", "vfio-pci", "driver_override"],
+    )?;
+    session.prepare("bind_vfio $(card)")?;
+
+    session.refuses(
+        "a group that is not viable",
+        DEMO,
+        &["IOMMU group", "0000:01:00.1", "bind"],
+    )?;
+    session.prepare("echo 0000:01:00.1 >/sys/bus/pci/devices/0000:01:00.1/driver/unbind")?;
+
+    let as_user = |limit: &str| format!("ulimit -l {limit}; su user -c \"/usr/local/bin/{DEMO}\"");
+    session.refuses(
+        "a user without access",
+        &as_user("unlimited"),
+        &["/dev/vfio/", "chown"],
+    )?;
+    session.prepare("chmod a+rw /dev/vfio/vfio; chown user /dev/vfio/[0-9]*")?;
+    session.refuses(
+        "a low memlock limit",
+        &as_user("64"),
+        &["memlock", "ulimit -l"],
+    )?;
+
+    session.prepare(&format!("mv {FIRMWARE} guc.bin"))?;
+    session.refuses("missing firmware", DEMO, &["bmg_guc_70.bin", "--firmware"])?;
+    session.prepare(&format!("head -c 100000 guc.bin >{FIRMWARE}"))?;
+    session.refuses("truncated firmware", DEMO, &["bmg_guc_70.bin", "truncated"])?;
+    session.prepare(&format!("mv guc.bin {FIRMWARE}"))?;
+
+    session.passes("the demo", DEMO, &[])?;
+    session.passes("the demo again, without root", &as_user("unlimited"), &[])?;
+    session.passes(
+        "finding the bound card unasked",
+        "tilewright info",
+        &["0000:01:00.0"],
+    )
+}
+
+fn narrow_machine(session: &mut Session) -> Result<()> {
+    // Bits 21:16 of VT-d's capability register hold the address width, less one.
+    session.prepare(
+        "bind_vfio $(card)
+         test $(( (0x$(cat /sys/class/iommu/dmar0/intel-iommu/cap | tail -c 9) >> 16 & 63) + 1 )) = 39
+         test $(stat -c %s /sys/bus/pci/devices/$(card)/resource2) = $((256 << 20))",
+    )?;
+    session.passes("the demo with a 39-bit IOMMU and a 256 MiB BAR", DEMO, &[])?;
+    session.passes("the demo again", DEMO, &[])
+}
+
+fn no_iommu(session: &mut Session) -> Result<()> {
+    session.refuses(
+        "a machine with no IOMMU",
+        DEMO,
+        &["IOMMU", "intel_iommu=on"],
+    )
+}
+
+/// One guest, and the report that its checks go to.
+struct Session<'a> {
+    name: &'a str,
+    guest: Guest,
+    report: &'a mut Report,
+}
+
+impl<'a> Session<'a> {
+    fn hold(
+        name: &'a str,
+        machine: &Machine,
+        image: &Image,
+        report: &'a mut Report,
+        scenario: Scenario,
+    ) -> Result<()> {
+        let guest = Guest::boot(&format!("vfio-{name}"), machine, image)?;
+        let mut session = Self {
+            name,
+            guest,
+            report,
+        };
+        scenario(&mut session)?;
+        session.guest.finish()
+    }
+
+    /// Runs a script that sets the scene, and is no check itself.
+    fn prepare(&mut self, script: &str) -> Result<()> {
+        let outcome = self.guest.run(script, DEADLINE)?;
+        outcome
+            .clean()
+            .with_context(|| format!("`{script}` failed"))
+    }
+
+    /// Checks that a script succeeds and says each of `words`, with no complaint from the kernel or
+    /// the model.
+    fn passes(&mut self, check: &str, script: &str, words: &[&str]) -> Result<()> {
+        let outcome = self.guest.run(script, DEADLINE)?;
+        let result = outcome.clean().and_then(|()| outcome.says(words));
+        self.report
+            .record(format!("{}: {check}", self.name), result);
+        Ok(())
+    }
+
+    /// Checks that the command fails in good order, with an error that has each of `words`.
+    fn refuses(&mut self, obstacle: &str, script: &str, words: &[&str]) -> Result<()> {
+        let outcome = self.guest.run(script, DEADLINE)?;
+        let result = (|| {
+            ensure!(
+                outcome.status == 1 && outcome.violations.is_empty(),
+                "{outcome}"
+            );
+            outcome.says(words)
+        })();
+        self.report
+            .record(format!("{}: the error for {obstacle}", self.name), result);
+        Ok(())
+    }
+}
