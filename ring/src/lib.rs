@@ -1,7 +1,19 @@
 //! GPU commands, batch buffers and the submission ring, over plain memory.
 
+mod batch;
+mod blits;
+pub mod command;
 mod doorbell;
+mod encoder;
 mod types;
 
+pub use batch::Batch;
+pub use blits::{Blit, Region};
+pub use command::state::SurfaceState;
+pub use command::{Compare, Gpr};
 pub use doorbell::{CounterSlots, Doorbell, epoch, next_value};
+pub use encoder::{
+    ComputeState, ComputeUnits, Encoder, Grid, GroupShape, LocalMemorySplit, PostSync, Scratch,
+    Walker,
+};
 pub use types::{EngineClass, Generation, GpuAddress};

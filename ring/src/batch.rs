@@ -1,0 +1,88 @@
+//! A cursor that writes commands into memory that the GPU will read.
+
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use crate::GpuAddress;
+
+/// The unwritten rest of a batch buffer.
+///
+/// Each operation of an [`Encoder`](crate::Encoder) states its greatest size, and the caller makes
+/// room first. Writing past the end is a bug, and panics.
+#[derive(Debug)]
+pub struct Batch<'a> {
+    next: NonNull<u32>,
+    remaining: usize,
+    end_address: GpuAddress,
+    memory: PhantomData<&'a mut [u32]>,
+}
+
+// SAFETY: a batch is an exclusive borrow of plain integers.
+unsafe impl Send for Batch<'_> {}
+// SAFETY: as above; a shared reference reaches none of them.
+unsafe impl Sync for Batch<'_> {}
+
+impl<'a> Batch<'a> {
+    /// The bytes that must stay mapped after the last command, since the command streamer reads
+    /// ahead (intel/compute-runtime `cmdcontainer.h`, `csOverfetchSize`).
+    pub const OVERFETCH_BYTES: usize = 4096;
+
+    /// A cursor at the start of `memory`, which the GPU sees at `address`.
+    pub fn new(memory: &'a mut [u32], address: GpuAddress) -> Self {
+        let dwords = memory.len();
+        // SAFETY: the borrow is exclusive for `'a`.
+        unsafe { Self::from_raw(NonNull::from(memory).cast(), dwords, address) }
+    }
+
+    /// A cursor over `dwords` words at `start`, which the GPU sees at `address`.
+    ///
+    /// # Safety
+    /// For as long as the cursor is written to, the words must be valid for writes, and nothing
+    /// else on the CPU may use them.
+    pub unsafe fn from_raw(start: NonNull<u32>, dwords: usize, address: GpuAddress) -> Self {
+        Self {
+            next: start,
+            remaining: dwords,
+            end_address: address + 4 * dwords as u64,
+            memory: PhantomData,
+        }
+    }
+
+    /// Where the GPU will find the next command.
+    #[inline]
+    pub fn address(&self) -> GpuAddress {
+        GpuAddress(self.end_address.0 - 4 * self.remaining as u64)
+    }
+
+    /// The dwords that are left.
+    #[inline]
+    pub fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    /// Appends one command.
+    #[inline(always)]
+    pub fn push<const N: usize>(&mut self, command: [u32; N]) {
+        self.push_prefix(&command, N);
+    }
+
+    /// Appends the first `used` of `words`, and returns all of them for patching. A copy of fixed
+    /// size is a few vector moves, which one of varying size is not.
+    #[inline(always)]
+    pub(crate) fn push_prefix<const N: usize>(
+        &mut self,
+        words: &[u32; N],
+        used: usize,
+    ) -> &mut [u32; N] {
+        assert!(N <= self.remaining, "the batch buffer is full");
+        let used = used.min(N);
+        let mut written = self.next.cast::<[u32; N]>();
+        // SAFETY: at least `N` words remain, and they are ours alone.
+        unsafe {
+            written.write(*words);
+            self.next = self.next.add(used);
+            self.remaining -= used;
+            written.as_mut()
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! A compute engine's state, caches and limits.
+
+use super::rules::{DispatchAll, Rules, size_code};
+use super::{Encoder, STALL_AND_FLUSH_L1};
+use crate::command::state::{self, FrontEnd, L1Policy, SurfaceKind, SurfaceState};
+use crate::command::{self, Register, Write};
+use crate::{Batch, Generation, GpuAddress};
+
+/// The Xe cores that one compute engine dispatches to.
+#[derive(Clone, Copy, Debug)]
+pub struct ComputeUnits {
+    pub(super) rules: &'static Rules,
+    pub(super) xe_cores: u32,
+    /// One more than the highest Xe core's position. Thread IDs count fused-off cores too.
+    positions: u32,
+    pub(super) slices: u32,
+    threads_per_xe_core: u32,
+    local_memory_per_xe_core: u32,
+}
+
+impl ComputeUnits {
+    /// The most scratch that a thread can have in each of its two slots.
+    pub const MAX_SCRATCH_PER_THREAD: u32 = 256 << 10;
+    /// The barriers of one Xe core (intel/compute-runtime `kernel_helpers.cpp`).
+    pub const BARRIERS_PER_XE_CORE: u32 = 32;
+
+    /// The cores in `xe_core_mask`, each with this many threads of 128 registers and this many
+    /// bytes of local memory.
+    pub fn new(
+        generation: Generation,
+        xe_core_mask: u128,
+        xe_cores_per_slice: u32,
+        threads_per_xe_core: u32,
+        local_memory_per_xe_core: u32,
+    ) -> Self {
+        let per_slice = xe_cores_per_slice.max(1);
+        let slices = (u128::BITS - xe_core_mask.leading_zeros()).div_ceil(per_slice);
+        Self {
+            rules: Rules::of(generation),
+            xe_cores: xe_core_mask.count_ones().max(1),
+            positions: slices * per_slice,
+            slices,
+            threads_per_xe_core,
+            local_memory_per_xe_core,
+        }
+    }
+
+    /// How many Xe cores work.
+    pub fn xe_cores(&self) -> u32 {
+        self.xe_cores
+    }
+
+    /// The threads that one Xe core holds, at 256 registers each if `large_registers`.
+    pub fn threads_per_xe_core(&self, large_registers: bool) -> u32 {
+        self.threads_per_xe_core >> u32::from(large_registers)
+    }
+
+    /// The bytes of local memory in one Xe core.
+    pub fn local_memory_per_xe_core(&self) -> u32 {
+        self.local_memory_per_xe_core
+    }
+
+    /// The most local memory that one group can have.
+    pub fn max_local_memory(&self) -> u32 {
+        let sizes = self
+            .rules
+            .local_memory_sizes
+            .iter()
+            .map(|(kib, _)| kib << 10);
+        sizes
+            .filter(|&size| size <= self.local_memory_per_xe_core)
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// What a group that asks for `bytes` of local memory takes from its Xe core.
+    pub fn round_local_memory(&self, bytes: u32) -> u32 {
+        size_code(self.rules.local_memory_sizes, bytes).0
+    }
+
+    /// The local memory that an Xe core sets aside when a launch prefers `bytes`.
+    pub fn round_local_memory_split(&self, bytes: u32) -> u32 {
+        let (size, _) = size_code(self.rules.preferred_local_memory_sizes, bytes);
+        size.min(self.local_memory_per_xe_core)
+    }
+
+    /// The most barriers that one group can have.
+    pub fn max_barriers(&self) -> u32 {
+        self.rules.max_barriers
+    }
+
+    /// Whether the hardware can be told to make all of a launch's groups resident together.
+    pub fn can_dispatch_all(&self) -> bool {
+        self.rules.dispatch_all != DispatchAll::Nowhere
+    }
+
+    /// The size of an EU register in bytes.
+    pub fn register_bytes(&self) -> u32 {
+        self.rules.register_bytes
+    }
+
+    /// The alignment of a payload in host memory: no two may share a line of the GPU's caches.
+    #[inline]
+    pub fn payload_alignment(&self) -> usize {
+        self.rules.payload_alignment
+    }
+
+    /// The bytes that must stay mapped after a kernel's code, since EUs read ahead.
+    pub fn code_padding(&self) -> usize {
+        self.rules.code_padding
+    }
+
+    /// How many threads' worth of scratch or private memory a kernel can address.
+    pub fn thread_slots(&self) -> u32 {
+        self.positions * self.threads_per_xe_core * self.rules.scratch_factor
+    }
+
+    /// The two surfaces, adjacent in the heap, through which threads reach their scratch.
+    pub fn scratch_surfaces(&self, slots: [Scratch; 2]) -> [SurfaceState; 2] {
+        slots.map(
+            |Scratch {
+                 memory,
+                 bytes_per_thread,
+             }| {
+                SurfaceState::new(
+                    SurfaceKind::Scratch,
+                    memory,
+                    self.thread_slots(),
+                    bytes_per_thread.max(1),
+                    self.rules.cached,
+                    L1Policy::WriteBack,
+                )
+            },
+        )
+    }
+
+    /// The surface through which a bindless kernel reaches `bytes` bytes at `start`, which is a
+    /// multiple of four.
+    pub fn buffer_surface(&self, start: GpuAddress, bytes: u64) -> SurfaceState {
+        let kind = if start.0 == 0 {
+            SurfaceKind::Null
+        } else {
+            SurfaceKind::Buffer
+        };
+        let bytes = u32::try_from(bytes.next_multiple_of(4)).unwrap_or(u32::MAX);
+        SurfaceState::new(
+            kind,
+            start,
+            bytes,
+            1,
+            self.rules.cached,
+            self.rules.l1_policy,
+        )
+    }
+}
+
+/// One slot of scratch memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scratch {
+    /// [`ComputeUnits::thread_slots`] times `bytes_per_thread` bytes of VRAM.
+    pub memory: GpuAddress,
+    /// A power of two from 64 up, or zero for an unused slot.
+    pub bytes_per_thread: u32,
+}
+
+/// The state of a compute engine that a walker cannot set for itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ComputeState {
+    /// The offset of [`ComputeUnits::scratch_surfaces`] in the heap, or zero for none.
+    pub scratch_surfaces: u32,
+    /// Threads have 256 registers.
+    pub large_registers: bool,
+    /// Launches are cooperative. See [`Encoder::cooperation_is_state`].
+    pub cooperative: bool,
+    /// Kernels use the systolic arrays.
+    pub systolic: bool,
+    /// Kernels must not run on fused pairs of EUs.
+    pub unfused: bool,
+}
+
+impl Encoder {
+    pub(super) fn compute_prologue(&self, batch: &mut Batch, heap: GpuAddress) {
+        const CS_CHICKEN1: Register = Register::Remapped(0x2580);
+        const PREEMPT_BETWEEN_GROUPS: u32 = 0x0006_0002;
+        let rules = self.rules;
+        if rules.legacy_pipeline_setup {
+            batch.push(state::select_gpgpu(rules.fused_eus.then_some(false)));
+            batch.push(command::load_register(CS_CHICKEN1, PREEMPT_BETWEEN_GROUPS));
+        }
+        batch.push(
+            self.host_flush()
+                .with_texture_invalidate(true)
+                .encode(Write::Nothing),
+        );
+        batch.push(state::base_addresses(heap, rules.cached, rules.l1_policy));
+        batch.push(state::binding_table_pool(heap, rules.cached));
+    }
+
+    /// Whether [`ComputeState::cooperative`] matters here. Elsewhere, leave it false.
+    #[inline]
+    pub fn cooperation_is_state(&self) -> bool {
+        self.rules.dispatch_all == DispatchAll::FrontEnd
+    }
+
+    /// Waits for earlier kernels, and sets the state for later ones. It also invalidates caches
+    /// as [`Self::invalidate_caches`] does.
+    pub fn set_compute_state(&self, batch: &mut Batch, units: &ComputeUnits, new: ComputeState) {
+        const LARGE_REGISTERS: u32 = 1 << 15;
+        let rules = self.rules;
+        self.invalidate_caches(batch);
+        if rules.fused_eus {
+            batch.push(state::select_gpgpu(Some(new.systolic)));
+        }
+        let threads = units.xe_cores * units.threads_per_xe_core;
+        let front_end = FrontEnd::new()
+            .with_max_threads(u16::try_from(threads).unwrap_or(u16::MAX))
+            .with_disable_eu_fusion(rules.fused_eus && new.unfused)
+            .with_dispatch_all_walkers(self.cooperation_is_state() && new.cooperative);
+        batch.push(front_end.encode(new.scratch_surfaces));
+        if rules.fused_eus {
+            // Xe-HPG needs a flush just before state that is not pipelined.
+            batch.push(STALL_AND_FLUSH_L1.encode(Write::Nothing));
+        }
+        let (mode, second_mode) = rules.compute_mode;
+        let mode = if new.large_registers {
+            mode | LARGE_REGISTERS
+        } else {
+            mode
+        };
+        match second_mode {
+            Some(second) => batch.push([state::compute_mode_header(3), mode, second]),
+            None => batch.push([state::compute_mode_header(2), mode]),
+        }
+    }
+
+    /// Waits for earlier kernels, and drops the code, surface states, constants and payloads that
+    /// the engine has cached. It must come between a change to such memory and its next use.
+    pub fn invalidate_caches(&self, batch: &mut Batch) {
+        if self.class == crate::EngineClass::Compute {
+            let flags = self
+                .host_flush()
+                .with_instruction_invalidate(true)
+                .with_state_invalidate(true)
+                .with_constant_invalidate(true);
+            batch.push(flags.encode(Write::Nothing));
+        }
+    }
+}

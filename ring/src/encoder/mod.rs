@@ -1,0 +1,325 @@
+//! Operations by meaning, with the fences and flushes that each generation needs.
+//!
+//! The sequences are those of Intel's runtime (intel/compute-runtime
+//! `level_zero/core/source/cmdlist/cmdlist_hw.inl` and
+//! `shared/source/direct_submission/direct_submission_hw.inl`).
+
+mod compute;
+mod rules;
+#[cfg(test)]
+mod tests;
+mod walker;
+
+pub use compute::{ComputeState, ComputeUnits, Scratch};
+pub use walker::{Grid, GroupShape, LocalMemorySplit, PostSync, Walker};
+
+use crate::blits::Source;
+use crate::command::{
+    self, Alu, Compare, FlushDw, Gpr, PipeControl, Register, Write, blit, high, low, state,
+};
+use crate::{Batch, Blit, EngineClass, Generation, GpuAddress};
+use rules::{Acquire, Blitter, Release, Rules};
+
+const STALL: PipeControl = PipeControl::new().with_stall(true);
+const STALL_AND_FLUSH_L1: PipeControl = STALL
+    .with_dataport_flush(true)
+    .with_untyped_dataport_flush(true);
+
+/// The register that [`Encoder::wait_for_sum`] and its kin overwrite. Indirect semaphores read it.
+const TEMPORARY: Gpr = Gpr::new(0);
+
+/// Writes commands for one kind of engine of one generation.
+///
+/// Each operation writes at most [`Self::MAX_DWORDS`], unless it names a smaller bound. Addresses
+/// of 64-bit words are multiples of eight.
+#[derive(Clone, Copy, Debug)]
+pub struct Encoder {
+    rules: &'static Rules,
+    class: EngineClass,
+}
+
+impl Encoder {
+    /// The most that any one operation writes.
+    pub const MAX_DWORDS: usize = 64;
+    /// The size of [`Self::wait`].
+    pub const WAIT_DWORDS: usize = 5;
+    /// The most that [`Self::order`] writes.
+    pub const ORDER_DWORDS: usize = 6;
+    /// The most that [`Self::signal`] writes.
+    pub const SIGNAL_DWORDS: usize = 16;
+    /// The size of [`Self::jump`] and [`Self::call`].
+    pub const JUMP_DWORDS: usize = 3;
+    /// The most that [`Self::await_section`] writes.
+    pub const AWAIT_SECTION_DWORDS: usize = 15;
+    /// The size of the window at the heap's base that holds kernels' code and payloads.
+    pub const HEAP_BYTES: u64 = (1 << 32) - 4096;
+
+    /// An encoder for `class` engines of `generation`.
+    pub fn new(generation: Generation, class: EngineClass) -> Self {
+        Self {
+            rules: Rules::of(generation),
+            class,
+        }
+    }
+
+    /// The kind of engine.
+    #[inline]
+    pub fn class(&self) -> EngineClass {
+        self.class
+    }
+
+    /// The first commands of a queue.
+    ///
+    /// `fence_page` is 4 KiB of host memory, aligned, that the GPU may write. `heap` is aligned
+    /// likewise; the next [`Self::HEAP_BYTES`] hold all code and payloads, and the next
+    /// [`SurfaceState::WINDOW`](crate::SurfaceState::WINDOW) all surface states. A compute queue
+    /// also needs [`Self::set_compute_state`] before its first launch.
+    pub fn prologue(&self, batch: &mut Batch, heap: GpuAddress, fence_page: GpuAddress) {
+        if self.rules.acquire == Acquire::Fence {
+            batch.push(state::fence_address(fence_page));
+        }
+        if self.class == EngineClass::Compute {
+            self.compute_prologue(batch, heap);
+        }
+    }
+
+    /// Holds the engine until the 32-bit `word` compares as asked with `value`.
+    #[inline]
+    pub fn wait(&self, batch: &mut Batch, word: GpuAddress, compare: Compare, value: u32) {
+        batch.push(command::semaphore_wait(word.into(), compare, value));
+    }
+
+    /// Makes later work start after a launch that had a post-sync, which has flushed its writes.
+    /// Blits are in order already.
+    #[inline]
+    pub fn order(&self, batch: &mut Batch) {
+        match self.class {
+            EngineClass::Compute if self.rules.has_resource_barrier => {
+                batch.push(command::KERNEL_BARRIER);
+            }
+            EngineClass::Compute => batch.push(STALL.encode(Write::Nothing)),
+            EngineClass::Copy => {}
+        }
+    }
+
+    /// Makes later commands start after all earlier work, and the whole GPU see what it wrote.
+    #[inline]
+    pub fn barrier(&self, batch: &mut Batch) {
+        match self.class {
+            EngineClass::Compute => batch.push(STALL_AND_FLUSH_L1.encode(Write::Nothing)),
+            EngineClass::Copy => self.flush_blits(batch, Write::Nothing),
+        }
+    }
+
+    /// A [`Self::barrier`] after which the host, too, sees what earlier work wrote.
+    #[inline]
+    pub fn release(&self, batch: &mut Batch) {
+        match self.class {
+            EngineClass::Compute => batch.push(self.host_flush().encode(Write::Nothing)),
+            // Each blit has been followed by its flush.
+            EngineClass::Copy => {}
+        }
+        self.release_fence(batch);
+    }
+
+    /// Writes `value` once all earlier work is done and the host can see what it wrote.
+    #[inline]
+    pub fn signal(&self, batch: &mut Batch, to: GpuAddress, value: u64) {
+        // Where the release is a fence, it has to come between the work and the write.
+        if self.class == EngineClass::Compute && self.rules.release != Release::Fence {
+            batch.push(self.host_flush().encode(Write::Value(to.into(), value)));
+        } else {
+            self.release(batch);
+            self.store(batch, to, value);
+        }
+    }
+
+    /// Raises the engine's user interrupt. After [`Self::signal`], the value is there first.
+    #[inline]
+    pub fn interrupt(&self, batch: &mut Batch) {
+        batch.push(command::USER_INTERRUPT);
+    }
+
+    /// Writes 64 bits now, without waiting for earlier work.
+    #[inline]
+    pub fn store(&self, batch: &mut Batch, to: GpuAddress, value: u64) {
+        batch.push(command::store_qword(to.into(), value));
+    }
+
+    /// Writes the engine's timestamp as 64 bits, once all earlier work is done.
+    #[inline]
+    pub fn timestamp(&self, batch: &mut Batch, to: GpuAddress) {
+        let write = Write::Timestamp(to.into());
+        match self.class {
+            EngineClass::Compute => {
+                // Without this, Xe2 may take the stamp early
+                // (`programmAdditionalStallPriorToBarrierWithTimestamp`).
+                if self.rules.has_resource_barrier {
+                    batch.push(command::KERNEL_BARRIER);
+                }
+                batch.push(STALL.encode(write));
+            }
+            EngineClass::Copy => self.flush_blits(batch, write),
+        }
+        self.release_fence(batch);
+    }
+
+    /// Adds to a 32-bit word atomically, after a [`Self::release`] of all earlier work.
+    pub fn atomic_add(&self, batch: &mut Batch, to: GpuAddress, value: u32) {
+        self.release(batch);
+        batch.push(command::atomic_add(to, value));
+    }
+
+    /// Copies a 32-bit word now, through general-purpose register 0.
+    pub fn copy_word(&self, batch: &mut Batch, to: GpuAddress, from: GpuAddress) {
+        let register = self.register(TEMPORARY, 0);
+        batch.push(command::load_register_from(register, from.into()));
+        batch.push(command::store_register(register, to.into()));
+    }
+
+    /// Sets a base for [`Self::signal_sum`] and [`Self::wait_for_sum`], in any register but 0.
+    pub fn set_base(&self, batch: &mut Batch, base: Gpr, value: u64) {
+        batch.push(command::load_register(self.register(base, 0), low(value)));
+        batch.push(command::load_register(self.register(base, 4), high(value)));
+    }
+
+    /// Sets a base to the 32-bit word at `from`.
+    pub fn load_base(&self, batch: &mut Batch, base: Gpr, from: GpuAddress) {
+        batch.push(command::load_register_from(
+            self.register(base, 0),
+            from.into(),
+        ));
+        batch.push(command::load_register(self.register(base, 4), 0));
+    }
+
+    /// Writes the low 32 bits of `base + offset` now, without waiting for earlier work.
+    pub fn store_sum(&self, batch: &mut Batch, to: GpuAddress, base: Gpr, offset: u32) {
+        self.add(batch, base, offset);
+        batch.push(command::store_register(
+            self.register(TEMPORARY, 0),
+            to.into(),
+        ));
+    }
+
+    /// [`Self::store_sum`], after a [`Self::release`] of all earlier work.
+    pub fn signal_sum(&self, batch: &mut Batch, to: GpuAddress, base: Gpr, offset: u32) {
+        self.release(batch);
+        self.store_sum(batch, to, base, offset);
+    }
+
+    /// Holds the engine until the 32-bit `word` is at least the low half of `base + offset`.
+    pub fn wait_for_sum(&self, batch: &mut Batch, word: GpuAddress, base: Gpr, offset: u32) {
+        self.add(batch, base, offset);
+        batch.push(command::semaphore_wait_indirect(
+            word.into(),
+            Compare::AtLeast,
+        ));
+    }
+
+    /// Runs the batch at `target` up to its [`Self::end`]. That batch must neither call nor jump.
+    #[inline]
+    pub fn call(&self, batch: &mut Batch, target: GpuAddress) {
+        batch.push(command::batch_call(target));
+    }
+
+    /// Goes on at `target`.
+    #[inline]
+    pub fn jump(&self, batch: &mut Batch, target: GpuAddress) {
+        batch.push(command::batch_start(target.into()));
+    }
+
+    /// Ends a batch.
+    pub fn end(&self, batch: &mut Batch) {
+        batch.push(command::BATCH_END);
+    }
+
+    /// Ends a section of a ring: holds the engine until the 32-bit `doorbell` is at least `value`,
+    /// and then runs what the host has written after this in the meantime.
+    #[inline]
+    pub fn await_section(&self, batch: &mut Batch, doorbell: GpuAddress, value: u32) {
+        // The jump to the very next address drops what the engine had read ahead.
+        let wait = command::semaphore_wait(doorbell.into(), Compare::AtLeast, value);
+        if !self.rules.stops_preparser {
+            batch.push(wait);
+            batch.push(command::ACQUIRE_FENCE);
+            return self.jump(batch, batch.address() + 4 * Self::JUMP_DWORDS as u64);
+        }
+        let [stop] = command::preparser(false);
+        let [resume] = command::preparser(true);
+        let [w0, w1, w2, w3, w4] = wait;
+        let start = batch.address();
+        let jump = |dwords: u64| command::batch_start((start + 4 * dwords).into());
+        match self.rules.acquire {
+            Acquire::Fence => {
+                let ([fence], [j0, j1, j2]) = (command::ACQUIRE_FENCE, jump(10));
+                batch.push([stop, w0, w1, w2, w3, w4, fence, j0, j1, j2, resume]);
+            }
+            Acquire::Semaphore => {
+                // The doorbell is not zero by now, so this only costs the read that orders.
+                let again = command::semaphore_wait(doorbell.into(), Compare::NotEqual, 0);
+                let ([a0, a1, a2, a3, a4], [j0, j1, j2]) = (again, jump(14));
+                batch.push([
+                    stop, w0, w1, w2, w3, w4, a0, a1, a2, a3, a4, j0, j1, j2, resume,
+                ]);
+            }
+        }
+    }
+
+    /// One step of a copy or fill, on a copy engine. Later commands start once it is done.
+    #[inline]
+    pub fn blit(&self, batch: &mut Batch, Blit { to, from, size }: Blit) {
+        debug_assert_eq!(self.class, EngineClass::Copy);
+        match (self.rules.blitter, from) {
+            (Blitter::Linear { copy_mocs, .. }, Source::Memory(from)) => {
+                batch.push(blit::mem_copy(to, from, size, copy_mocs));
+            }
+            (Blitter::Linear { fill_mocs, .. }, Source::Byte(byte)) => {
+                batch.push(blit::mem_set(to, byte, size, fill_mocs));
+            }
+            (Blitter::Block(mocs), Source::Memory(from)) => {
+                batch.push(blit::block_copy(to, from, size, mocs));
+            }
+            (Blitter::Block(mocs), Source::Byte(byte)) => {
+                batch.push(blit::fast_color(to, byte, size, mocs));
+            }
+        }
+        self.flush_blits(batch, Write::Nothing);
+        batch.push(command::ARBITRATION_POINT);
+    }
+
+    #[inline]
+    fn flush_blits(&self, batch: &mut Batch, write: Write) {
+        if self.rules.doubles_blit_flush {
+            batch.push(FlushDw::new().encode(Write::Nothing));
+        }
+        batch.push(self.rules.blit_flush.encode(write));
+    }
+
+    #[inline]
+    fn host_flush(&self) -> PipeControl {
+        STALL_AND_FLUSH_L1.with_data_cache_flush(self.rules.release == Release::DataCacheFlush)
+    }
+
+    #[inline]
+    fn release_fence(&self, batch: &mut Batch) {
+        if self.rules.release == Release::Fence {
+            batch.push(command::RELEASE_FENCE);
+        }
+    }
+
+    /// Leaves `base + offset` in the temporary register. Only its low half is meaningful.
+    fn add(&self, batch: &mut Batch, base: Gpr, offset: u32) {
+        debug_assert_ne!(base, TEMPORARY);
+        batch.push(command::load_register(self.register(TEMPORARY, 0), offset));
+        batch.push(command::math(TEMPORARY, TEMPORARY, Alu::Add, base));
+    }
+
+    /// The word `byte` bytes into `gpr`, on whichever engine of the class runs the command.
+    fn register(&self, gpr: Gpr, byte: u32) -> Register {
+        let first_engine = match self.class {
+            EngineClass::Compute => 0x2000,
+            EngineClass::Copy => 0x2_2000,
+        };
+        Register::Remapped(first_engine + gpr.offset() + byte)
+    }
+}

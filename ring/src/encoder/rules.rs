@@ -1,0 +1,215 @@
+//! What differs between generations, as Intel's runtime programs them.
+//!
+//! Sources, in intel/compute-runtime `shared/source`: each core's `command_encoder_*.cpp` and
+//! `gfx_core_helper_*.cpp`, the `os_agnostic_product_helper_*.inl` files, and
+//! `release_helpers/release_helper/release_helper_preferred_slm_*.inl`. MOCS indices are those of
+//! Linux xe `xe_mocs.c`.
+
+use crate::Generation;
+use crate::command::FlushDw;
+use crate::command::state::{L1Policy, Mocs};
+
+/// What makes the command streamer see the host's writes after a semaphore.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Acquire {
+    Fence,
+    /// A second semaphore, which always passes.
+    Semaphore,
+}
+
+/// What makes a kernel's writes to host memory visible there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Release {
+    /// Nothing beyond the flush of L1.
+    Implicit,
+    /// A system memory fence.
+    Fence,
+    /// A flush of L3.
+    DataCacheFlush,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Blitter {
+    /// `XY_BLOCK_COPY_BLT` and `XY_FAST_COLOR_BLT`.
+    Block(Mocs),
+    /// `MEM_COPY` and `MEM_SET`, with their MOCS fields.
+    Linear { copy_mocs: u32, fill_mocs: u32 },
+}
+
+/// Where a launch says that all its groups are to be resident together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum DispatchAll {
+    Nowhere,
+    FrontEnd,
+    Walker,
+}
+
+/// Sizes in KiB, rising, each with its code.
+pub(super) type SizeCodes = &'static [(u32, u8)];
+
+#[derive(Debug)]
+pub(super) struct Rules {
+    pub cached: Mocs,
+    /// For a walker's post-sync write.
+    pub post_sync: Mocs,
+    pub l1_policy: L1Policy,
+    pub acquire: Acquire,
+    pub release: Release,
+    pub stops_preparser: bool,
+    pub has_resource_barrier: bool,
+    /// Whether the pipeline must be selected and thread-group preemption set in a register.
+    pub legacy_pipeline_setup: bool,
+    /// Whether EUs run in fused pairs, and the systolic arrays have a mode.
+    pub fused_eus: bool,
+    /// The masked dwords of `STATE_COMPUTE_MODE`, with 128 registers a thread.
+    pub compute_mode: (u32, Option<u32>),
+    pub dispatch_all: DispatchAll,
+    /// The dword of `COMPUTE_WALKER` where the interface descriptor starts.
+    pub descriptor_at: usize,
+    /// The descriptor's dword with the preferred local memory size.
+    pub preferred_local_memory_at: usize,
+    pub local_memory_sizes: SizeCodes,
+    pub preferred_local_memory_sizes: SizeCodes,
+    pub max_barriers: u32,
+    pub register_bytes: u32,
+    /// The size of a cache line of system memory.
+    pub payload_alignment: usize,
+    pub code_padding: usize,
+    /// Scratch slots of an EU, over its threads.
+    pub scratch_factor: u32,
+    pub blitter: Blitter,
+    pub blit_flush: FlushDw,
+    /// Whether each flush needs a plain one before it.
+    pub doubles_blit_flush: bool,
+}
+
+#[rustfmt::skip]
+const LOCAL_MEMORY_SIZES: SizeCodes = &[
+    (0, 0), (1, 1), (2, 2), (4, 3), (8, 4), (16, 5), (24, 8), (32, 6), (48, 9), (64, 7), (96, 10),
+    (128, 11),
+];
+
+const PREFERRED_BEFORE_XE2: SizeCodes = &[(0, 8), (16, 9), (32, 10), (64, 11), (96, 12), (128, 13)];
+
+static XE_HPG: Rules = Rules {
+    cached: Mocs(3),
+    post_sync: Mocs(1),
+    l1_policy: L1Policy::WriteBack,
+    acquire: Acquire::Semaphore,
+    release: Release::DataCacheFlush,
+    stops_preparser: true,
+    has_resource_barrier: false,
+    legacy_pipeline_setup: true,
+    fused_eus: true,
+    // GPU non-coherent.
+    compute_mode: (0x8018_0010, None),
+    dispatch_all: DispatchAll::Nowhere,
+    descriptor_at: 18,
+    preferred_local_memory_at: 6,
+    local_memory_sizes: &[
+        (0, 0),
+        (1, 1),
+        (2, 2),
+        (4, 3),
+        (8, 4),
+        (16, 5),
+        (32, 6),
+        (64, 7),
+    ],
+    preferred_local_memory_sizes: PREFERRED_BEFORE_XE2,
+    max_barriers: 1,
+    register_bytes: 32,
+    payload_alignment: 64,
+    code_padding: 512,
+    scratch_factor: 1,
+    blitter: Blitter::Block(Mocs(1)),
+    blit_flush: FlushDw::new().with_flush_llc(true).with_flush_ccs(true),
+    doubles_blit_flush: true,
+};
+
+static XE_HPC: Rules = Rules {
+    cached: Mocs(2),
+    post_sync: Mocs(2),
+    l1_policy: L1Policy::WriteBypass,
+    acquire: Acquire::Fence,
+    release: Release::Fence,
+    stops_preparser: false,
+    has_resource_barrier: false,
+    legacy_pipeline_setup: true,
+    fused_eus: false,
+    // GPU non-coherent; threads take turns when one stalls.
+    compute_mode: (0xe018_6010, None),
+    dispatch_all: DispatchAll::FrontEnd,
+    descriptor_at: 18,
+    preferred_local_memory_at: 6,
+    local_memory_sizes: LOCAL_MEMORY_SIZES,
+    preferred_local_memory_sizes: PREFERRED_BEFORE_XE2,
+    max_barriers: 32,
+    register_bytes: 64,
+    payload_alignment: 64,
+    code_padding: 3584,
+    scratch_factor: 2,
+    blitter: Blitter::Linear {
+        copy_mocs: Mocs(1).field(),
+        fill_mocs: Mocs(2).field(),
+    },
+    blit_flush: FlushDw::new().with_flush_llc(true),
+    doubles_blit_flush: false,
+};
+
+static XE2_HPG: Rules = Rules {
+    // Entry 0 leaves the choice to the page's PAT index.
+    cached: Mocs(0),
+    post_sync: Mocs(0),
+    l1_policy: L1Policy::WriteBypass,
+    acquire: Acquire::Fence,
+    release: Release::Implicit,
+    stops_preparser: true,
+    has_resource_barrier: true,
+    legacy_pipeline_setup: false,
+    fused_eus: false,
+    // Threads take turns when one stalls; a barrier between kernels flushes L1.
+    compute_mode: (0xe000_6000, Some(0x0040_0040)),
+    dispatch_all: DispatchAll::Walker,
+    descriptor_at: 19,
+    preferred_local_memory_at: 7,
+    local_memory_sizes: LOCAL_MEMORY_SIZES,
+    preferred_local_memory_sizes: &[
+        (0, 0),
+        (16, 1),
+        (32, 2),
+        (64, 3),
+        (96, 4),
+        (128, 5),
+        (160, 6),
+    ],
+    max_barriers: 32,
+    register_bytes: 64,
+    payload_alignment: 256,
+    code_padding: 3584,
+    scratch_factor: 2,
+    blitter: Blitter::Linear {
+        copy_mocs: 0,
+        fill_mocs: 0,
+    },
+    blit_flush: FlushDw::new().with_flush_llc(true),
+    doubles_blit_flush: false,
+};
+
+impl Rules {
+    pub fn of(generation: Generation) -> &'static Self {
+        match generation {
+            Generation::XeHpg => &XE_HPG,
+            Generation::XeHpc => &XE_HPC,
+            Generation::Xe2Hpg => &XE2_HPG,
+        }
+    }
+}
+
+/// The first entry that holds `bytes`, or else the last.
+#[inline]
+pub(super) fn size_code(sizes: SizeCodes, bytes: u32) -> (u32, u8) {
+    let fitting = sizes.iter().find(|(kib, _)| kib << 10 >= bytes);
+    let (kib, code) = fitting.or(sizes.last()).copied().unwrap_or_default();
+    (kib << 10, code)
+}

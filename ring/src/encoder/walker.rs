@@ -1,0 +1,353 @@
+//! `COMPUTE_WALKER`: built once for a kernel and a group size, then copied for each launch.
+//!
+//! Fields are chosen as in intel/compute-runtime `command_encoder_xehp_and_later.inl`.
+
+use bitfield_struct::bitfield;
+
+use super::rules::{DispatchAll, Release, size_code};
+use super::{ComputeUnits, Encoder};
+use crate::command::{high, low, pipeline};
+use crate::{Batch, GpuAddress};
+
+/// The longest walker, Xe2's.
+const DWORDS: usize = 40;
+const PAYLOAD_LENGTH: usize = 2;
+const PAYLOAD_OFFSET: usize = 3;
+const THREADING: usize = 4;
+const EXECUTION_MASK: usize = 5;
+const LOCAL_MAXIMA: usize = 6;
+const END_GROUP: usize = 7;
+const FIRST_GROUP: usize = 10;
+// These count from the start of the interface descriptor.
+const ENTRY: usize = 0;
+const GROUP: usize = 5;
+const POST_SYNC: usize = 8;
+const INLINE_DATA: usize = 13;
+
+#[bitfield(u32)]
+struct Threading {
+    dispatch_all: bool,
+    __: u16,
+    #[bits(2)]
+    message_simd: u32,
+    /// Tile layout and walk order: linear, X first.
+    #[bits(6)]
+    __: u8,
+    inline_data: bool,
+    #[bits(3)]
+    local_id_channels: u32,
+    generate_local_ids: bool,
+    #[bits(2)]
+    simd: u32,
+}
+
+/// Dword 5 of the interface descriptor.
+#[bitfield(u32)]
+struct Group {
+    #[bits(10)]
+    threads: u32,
+    #[bits(6)]
+    __: u8,
+    #[bits(5)]
+    local_memory: u8,
+    #[bits(5)]
+    __: u8,
+    /// Groups go to an Xe core `8 >> dispatch_size` at a time.
+    #[bits(2)]
+    dispatch_size: u32,
+    #[bits(3)]
+    barriers: usize,
+    __: bool,
+}
+
+#[bitfield(u32)]
+struct PostSyncControl {
+    #[bits(2)]
+    operation: u32,
+    dataport_flush: bool,
+    __: bool,
+    #[bits(7)]
+    mocs: u32,
+    system_memory_fence: bool,
+    l1_flush: bool,
+    #[bits(19)]
+    __: u32,
+}
+
+/// How an Xe core divides its memory between local memory and L1 cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LocalMemorySplit {
+    /// Local memory for as many groups as can run there.
+    #[default]
+    ManyGroups,
+    /// Local memory for one group, and the rest as cache.
+    OneGroup,
+    /// All that can be local memory, so that different kernels agree and can share the core.
+    All,
+}
+
+/// What a walker needs to know of a kernel and its group size. The caller has checked the limits.
+#[derive(Clone, Copy, Debug)]
+pub struct GroupShape {
+    /// The offset in the heap of the first instruction.
+    pub entry: u32,
+    /// Work-items a thread: 1, 8, 16 or 32.
+    pub simd: u32,
+    /// Work-items of a group in each dimension.
+    pub size: [u32; 3],
+    /// How many dimensions of local IDs the hardware generates; zero if the payload has them.
+    pub generated_id_dimensions: u32,
+    /// Whether the first [`Walker::INLINE_BYTES`] of the arguments travel in the command.
+    pub inline_data: bool,
+    /// The length of the payload that threads load from the heap.
+    pub payload_bytes: u32,
+    /// Local memory of a group, in bytes.
+    pub local_memory: u32,
+    /// How Xe cores make room for it.
+    pub split: LocalMemorySplit,
+    /// Barriers of a group.
+    pub barriers: u32,
+    /// Whether threads have 256 registers.
+    pub large_registers: bool,
+}
+
+impl GroupShape {
+    /// The threads of one group.
+    pub fn threads(&self) -> u32 {
+        self.size.iter().product::<u32>().div_ceil(self.simd)
+    }
+
+    /// The barriers that a group takes from its Xe core.
+    pub fn rounded_barriers(&self) -> u32 {
+        BARRIER_COUNTS[self.barrier_code()]
+    }
+
+    fn barrier_code(&self) -> usize {
+        let code = BARRIER_COUNTS.partition_point(|&count| count < self.barriers);
+        code.min(BARRIER_COUNTS.len() - 1)
+    }
+}
+
+const BARRIER_COUNTS: [u32; 8] = [0, 1, 2, 4, 8, 16, 24, 32];
+
+/// The groups that one launch runs: a box of group IDs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid {
+    /// The first ID in each dimension.
+    pub first: [u32; 3],
+    /// How many IDs in each dimension, none zero.
+    pub count: [u32; 3],
+    /// Whether all the groups must be resident together.
+    pub cooperative: bool,
+}
+
+/// What a launch writes once its groups have ended and the whole GPU can see their writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PostSync {
+    /// Nothing. Only [`Encoder::barrier`] and what includes it order later work.
+    None,
+    /// These 64 bits.
+    Value(GpuAddress, u64),
+    /// Context start, global start, context end and global end: 64 bits each on Xe2, and 32
+    /// before. The address is a multiple of 16.
+    Timestamps(GpuAddress),
+}
+
+/// A prebuilt `COMPUTE_WALKER`.
+#[derive(Clone, Debug)]
+#[repr(align(16))]
+pub struct Walker {
+    words: [u32; DWORDS],
+    units: ComputeUnits,
+    threads: u32,
+    /// The most groups that the tile's threads hold at once.
+    resident_groups: u32,
+    /// The bit that spreads a launch that leaves threads idle over all slices.
+    spread: u32,
+    /// Rounded local memory of a group, if the preferred split depends on the grid.
+    split_unit: u32,
+}
+
+impl Walker {
+    /// The size of the arguments that can travel in the command.
+    pub const INLINE_BYTES: usize = 32;
+
+    /// The walker for groups of this shape.
+    pub fn new(units: &ComputeUnits, shape: &GroupShape) -> Self {
+        let rules = units.rules;
+        let threads = shape.threads();
+        let mut words = [0; DWORDS];
+        words[0] = pipeline(2, 2, 0x08, rules.descriptor_at + INLINE_DATA + 8);
+        words[PAYLOAD_LENGTH] = shape.payload_bytes;
+
+        // A SIMD1 kernel is dispatched as SIMD32, one work-item a thread.
+        let lanes = if shape.simd == 1 { 32 } else { shape.simd };
+        let dimensions = shape.generated_id_dimensions;
+        words[THREADING] = Threading::new()
+            .with_simd(lanes / 16)
+            .with_message_simd(lanes / 16)
+            .with_inline_data(shape.inline_data)
+            .with_generate_local_ids(dimensions > 0)
+            .with_local_id_channels((1 << dimensions) - 1)
+            .0;
+        let last_thread_lanes = match shape.size.iter().product::<u32>() % shape.simd {
+            0 => lanes,
+            rest => rest,
+        };
+        words[EXECUTION_MASK] = u32::MAX >> (32 - last_thread_lanes);
+        for (axis, size) in shape.size.iter().enumerate().take(dimensions as usize) {
+            words[LOCAL_MAXIMA] |= (size - 1) << (10 * axis);
+        }
+
+        // The rest of the descriptor stays zero, which leaves mid-thread preemption off on Xe2.
+        let (local_memory, local_memory_code) =
+            size_code(rules.local_memory_sizes, shape.local_memory);
+        let descriptor = &mut words[rules.descriptor_at..];
+        descriptor[ENTRY] = shape.entry;
+        descriptor[GROUP] = Group::new()
+            .with_threads(threads)
+            .with_local_memory(local_memory_code)
+            .with_dispatch_size(if rules.fused_eus && threads == 1 {
+                2
+            } else {
+                3
+            })
+            .with_barriers(shape.barrier_code())
+            .0;
+        let (split, split_unit) = match shape.split {
+            LocalMemorySplit::ManyGroups => (local_memory, local_memory),
+            LocalMemorySplit::OneGroup => (local_memory, 0),
+            LocalMemorySplit::All => (units.local_memory_per_xe_core(), 0),
+        };
+        descriptor[rules.preferred_local_memory_at] =
+            size_code(rules.preferred_local_memory_sizes, split)
+                .1
+                .into();
+        descriptor[POST_SYNC] = PostSyncControl::new()
+            .with_dataport_flush(true)
+            .with_l1_flush(true)
+            .with_mocs(rules.post_sync.field())
+            .0;
+
+        let spread = rules.dispatch_all == DispatchAll::Walker && units.slices > 2;
+        Self {
+            words,
+            units: *units,
+            threads,
+            resident_groups: units.xe_cores * units.threads_per_xe_core(shape.large_registers)
+                / threads,
+            spread: Threading::new().with_dispatch_all(spread).0,
+            split_unit,
+        }
+    }
+
+    /// Sets the fields that only matter to a grid that is large or uses local memory.
+    #[inline(never)]
+    fn tune(&self, words: &mut [u32; DWORDS], count: [u32; 3], groups: u64) {
+        let rules = self.units.rules;
+        let descriptor = &mut words[rules.descriptor_at..];
+        if self.split_unit != 0 {
+            let by_threads = self.units.threads_per_xe_core(false) / self.threads;
+            let per_core = groups
+                .div_ceil(self.units.xe_cores.into())
+                .min(by_threads.into());
+            let wanted =
+                (self.split_unit * per_core as u32).min(self.units.local_memory_per_xe_core());
+            descriptor[rules.preferred_local_memory_at] =
+                size_code(rules.preferred_local_memory_sizes, wanted)
+                    .1
+                    .into();
+        }
+        if groups > self.resident_groups.into() && !rules.fused_eus {
+            let most = match self.threads {
+                ..=16 => 3,
+                17..=32 => 2,
+                _ => 1,
+            };
+            // A batch of groups must not straddle two rows.
+            let row = match count {
+                [x, y, z] if x > 1 && (y > 1 || z > 1) => x,
+                [_, y, z] if y > 1 && z > 1 => y,
+                _ => 0,
+            };
+            let group = Group(self.words[rules.descriptor_at + GROUP]);
+            descriptor[GROUP] = group
+                .with_dispatch_size(3 - row.trailing_zeros().min(most))
+                .0;
+        }
+    }
+}
+
+impl Encoder {
+    /// The most that [`Self::launch`] writes.
+    pub const LAUNCH_DWORDS: usize = DWORDS + 6;
+
+    /// Runs `grid`, with its payload at this offset in the heap. If the kernel may write host
+    /// memory, say so, and the host sees those writes before the post-sync's.
+    ///
+    /// `inline_data` fills in the arguments that travel in the command.
+    #[inline(always)]
+    #[expect(
+        clippy::too_many_arguments,
+        reason = "the hot path passes these in registers"
+    )]
+    pub fn launch(
+        &self,
+        batch: &mut Batch,
+        walker: &Walker,
+        grid: Grid,
+        payload_offset: u32,
+        inline_data: impl FnOnce(&mut [u32; 8]),
+        writes_host_memory: bool,
+        post_sync: PostSync,
+    ) {
+        let rules = self.rules;
+        let descriptor = if rules.descriptor_at == 19 { 19 } else { 18 };
+        let words = batch.push_prefix(&walker.words, descriptor + INLINE_DATA + 8);
+        words[PAYLOAD_OFFSET] = payload_offset;
+        for axis in 0..3 {
+            words[END_GROUP + axis] = grid.first[axis] + grid.count[axis];
+            words[FIRST_GROUP + axis] = grid.first[axis];
+        }
+        let [x, y, z] = grid.count.map(u64::from);
+        let groups = (x * y).saturating_mul(z);
+        // The words are never read back, since the ring may be uncached memory.
+        if groups < walker.resident_groups.into() {
+            words[THREADING] = walker.words[THREADING] | walker.spread;
+        }
+        if grid.cooperative && rules.dispatch_all == DispatchAll::Walker {
+            words[THREADING] = Threading(walker.words[THREADING]).with_dispatch_all(true).0;
+        }
+        if walker.split_unit != 0 || groups > walker.resident_groups.into() {
+            walker.tune(words, grid.count, groups);
+        }
+        if let Some(inline) = words[descriptor + INLINE_DATA..].first_chunk_mut() {
+            inline_data(inline);
+        }
+
+        let release = if writes_host_memory {
+            rules.release
+        } else {
+            Release::Implicit
+        };
+        let (operation, to, value) = match post_sync {
+            PostSync::None => return,
+            // A walker cannot flush L3, so a separate command does, and writes the value.
+            PostSync::Value(to, value) if release == Release::DataCacheFlush => {
+                return self.signal(batch, to, value);
+            }
+            PostSync::Value(to, value) => (1, to, value),
+            PostSync::Timestamps(to) => (3, to, 0),
+        };
+        let control = PostSyncControl(walker.words[descriptor + POST_SYNC])
+            .with_operation(operation)
+            .with_system_memory_fence(release == Release::Fence);
+        words[descriptor + POST_SYNC..][..5].copy_from_slice(&[
+            control.0,
+            low(to.0),
+            high(to.0),
+            low(value),
+            high(value),
+        ]);
+    }
+}
