@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::image::Image;
-use super::model::{Card, Server};
+use super::model::Server;
 use crate::debian::{self, Package, Suite};
 use crate::process::Running;
 use crate::workspace;
@@ -27,8 +27,8 @@ const KERNEL_WARNING: u8 = 4;
 /// The hardware of a guest.
 #[derive(Clone)]
 pub struct Machine {
-    /// The Nth is at PCI address `0000:0(N+1):00.0`.
-    pub cards: Vec<Card>,
+    /// Each as the model names it: `b580+bar=256MiB`. The Nth is at PCI address `0000:0(N+1):00.0`.
+    pub cards: Vec<String>,
     /// The IOMMU's address width, if there is one.
     pub iommu_bits: Option<u8>,
     /// Gives the first card a second PCI function, which lands in its IOMMU group.
@@ -37,9 +37,9 @@ pub struct Machine {
 
 impl Machine {
     /// One card behind a 48-bit IOMMU.
-    pub fn with(card: Card) -> Self {
+    pub fn with(card: &str) -> Self {
         Self {
-            cards: vec![card],
+            cards: vec![card.to_owned()],
             iommu_bits: Some(48),
             second_function: false,
         }

@@ -13,31 +13,6 @@ use crate::workspace;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// One card in a guest.
-#[derive(Clone)]
-pub struct Card {
-    /// `b580`, `a770` or `max1550`.
-    pub name: String,
-    /// Whether BAR2 shows only 256 MiB.
-    pub small_bar: bool,
-    /// Whether the model records what is done to it.
-    pub traced: bool,
-    /// Varies the model's timing.
-    pub seed: Option<u64>,
-}
-
-impl Card {
-    /// The card as it is sold, with a full-size BAR.
-    pub fn new(name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            small_bar: false,
-            traced: false,
-            seed: None,
-        }
-    }
-}
-
 /// A running server.
 pub struct Server {
     process: Running,
@@ -46,8 +21,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Serves `card` on `cardN.sock` in `folder`, beside its log and its trace.
-    pub fn start(card: &Card, index: usize, folder: &Path) -> Result<Self> {
+    /// Serves `card` on `cardN.sock` in `folder`, beside its log.
+    pub fn start(card: &str, index: usize, folder: &Path) -> Result<Self> {
         let log = folder.join(format!("card{index}.log"));
         let file = File::create(&log)?;
         let mut command = Command::new(workspace::build(
@@ -57,16 +32,7 @@ impl Server {
         // A socket's path has a short limit, so both ends name it from inside the folder.
         command
             .current_dir(folder)
-            .args(["--card", &card.name, "--socket", &Self::socket(index)]);
-        if card.small_bar {
-            command.arg("--small-bar");
-        }
-        if card.traced {
-            command.args(["--trace", &Self::trace(index)]);
-        }
-        if let Some(seed) = card.seed {
-            command.args(["--seed", &seed.to_string()]);
-        }
+            .args(["--card", card, "--socket", &Self::socket(index)]);
         command
             .stdin(Stdio::null())
             .stdout(file.try_clone()?)
@@ -91,11 +57,6 @@ impl Server {
     /// The name of the socket of the card with this index.
     pub fn socket(index: usize) -> String {
         format!("card{index}.sock")
-    }
-
-    /// The name of the trace of the card with this index.
-    pub fn trace(index: usize) -> String {
-        format!("card{index}.trace")
     }
 
     /// The violations reported since the last call.

@@ -8,7 +8,6 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
 use super::guest::{Guest, Machine};
-use super::model::Card;
 use super::software;
 
 /// The driver that a guest is given.
@@ -26,21 +25,12 @@ pub struct Options {
     driver: Driver,
     /// Shell scripts, run in turn in one boot
     scripts: Vec<String>,
-    /// The cards to plug in
+    /// The cards to plug in, with the model's options: b580+bar=256MiB+trace=FILE
     #[arg(long, value_delimiter = ',', num_args = 0.., default_value = "b580")]
     cards: Vec<String>,
-    /// Give each card a 256 MiB BAR
-    #[arg(long)]
-    small_bar: bool,
     /// The IOMMU's address width (39 or 48), or 0 for no IOMMU [default: 48 for vfio, 0 for xe]
     #[arg(long, value_name = "BITS")]
     iommu: Option<u8>,
-    /// Record what is done to each card, in target/lab/run
-    #[arg(long)]
-    trace: bool,
-    /// Vary the model's timing
-    #[arg(long)]
-    seed: Option<u64>,
     /// Neither bind the cards nor load xe before the first script
     #[arg(long)]
     unbound: bool,
@@ -88,14 +78,8 @@ pub fn run(options: &Options) -> Result<()> {
     for program in &options.program {
         image.add_program(program)?;
     }
-    let card = |name: &String| Card {
-        small_bar: options.small_bar,
-        traced: options.trace,
-        seed: options.seed,
-        ..Card::new(name)
-    };
     let machine = Machine {
-        cards: options.cards.iter().map(card).collect(),
+        cards: options.cards.clone(),
         iommu_bits: Some(options.iommu.unwrap_or(iommu)).filter(|&bits| bits != 0),
         second_function: false,
     };

@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 
 use super::guest::{Guest, Machine};
 use super::image::Image;
-use super::model::Card;
 use super::report::Report;
 use super::software;
 
@@ -19,11 +18,7 @@ type Scenario = fn(&mut Session) -> Result<()>;
 /// Boots one guest for each machine, and runs its checks.
 pub fn run() -> Result<()> {
     let image = software::tilewright()?;
-    let b580 = || Machine::with(Card::new("b580"));
-    let small_bar = Card {
-        small_bar: true,
-        ..Card::new("b580")
-    };
+    let b580 = || Machine::with("b580");
     let scenarios: [(&str, Machine, Scenario); _] = [
         (
             "b580",
@@ -37,7 +32,7 @@ pub fn run() -> Result<()> {
             "narrow",
             Machine {
                 iommu_bits: Some(39),
-                ..Machine::with(small_bar)
+                ..Machine::with("b580+bar=256MiB")
             },
             narrow_machine,
         ),
