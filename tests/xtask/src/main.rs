@@ -2,10 +2,12 @@
 
 mod debian;
 mod intel;
+mod kernels;
 mod lab;
 mod process;
 mod workspace;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -16,6 +18,14 @@ use clap::Parser;
 enum Task {
     /// Install Intel's compiler and disassembler, and print their paths
     IntelTools,
+    /// Compile OpenCL C sources to the zebins beside them
+    Kernels(kernels::Selection),
+    /// Record PoCL's results for the test kernels
+    RecordResults(kernels::Selection),
+    /// Compare `tilewright run` with PoCL
+    CheckResults(kernels::results::Check),
+    #[command(hide = true)]
+    RunOnPocl { source: PathBuf, results: PathBuf },
     /// Check the driver and the model against outside software, in QEMU
     #[command(subcommand)]
     Lab(lab::Task),
@@ -24,6 +34,10 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::IntelTools => intel::print_tools(),
+        Task::Kernels(selection) => kernels::rebuild(&selection),
+        Task::RecordResults(selection) => kernels::results::record(&selection),
+        Task::CheckResults(options) => kernels::results::check(&options),
+        Task::RunOnPocl { source, results } => kernels::pocl::run(&source, &results),
         Task::Lab(task) => task.run(),
     };
     match outcome {
