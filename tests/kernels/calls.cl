@@ -24,22 +24,23 @@ kernel void subroutines(global const uint *in, global uint *out) {
 }
 
 // Recursion is an extension of Intel's compiler, and forces a stack.
+#ifdef REFERENCE
+uint paths(uint depth, uint seed) {
+    uint table[7][7];
+    for (uint d = 0; d < 7; d++)
+        for (uint step = 0; step + d < 7; step++)
+            table[d][step] = d < 2 ? seed + step + d : table[d - 1][step] * 3 ^ table[d - 2][step + 1];
+    return table[depth][0];
+}
+#else
 __attribute__((noinline)) uint paths(uint depth, uint seed) {
     if (depth < 2)
         return seed + depth;
     return paths(depth - 1, seed) * 3 ^ paths(depth - 2, seed + 1);
 }
+#endif
 
 // case: recursion groups=2 size=24 in:u32[48]=0..7 out:u32[48]
 kernel void recursion(global const uint *in, global uint *out) {
-    uint i = get_global_id(0);
-#ifdef POCL_DEVICE_ADDRESS_BITS
-    uint table[7][7];
-    for (uint depth = 0; depth < 7; depth++)
-        for (uint step = 0; step + depth < 7; step++)
-            table[depth][step] = depth < 2 ? i + step + depth : table[depth - 1][step] * 3 ^ table[depth - 2][step + 1];
-    out[i] = table[in[i]][0];
-#else
-    out[i] = paths(in[i], i);
-#endif
+    out[get_global_id(0)] = paths(in[get_global_id(0)], get_global_id(0));
 }

@@ -10,15 +10,22 @@ kernel void constants(constant uint *weights, global uint *out) {
     out[i] = primes[i % 20] * weights[i % 8] + words[i % 3][i % 4];
 }
 
+#ifndef REFERENCE
 global uint initialised[4] = {10, 20, 30, 40};
 global uint zeroed[64];
+#endif
 
 // case: variables groups=1 size=40 out:u32[40]
 kernel void variables(global uint *out) {
     uint i = get_global_id(0);
+#ifdef REFERENCE
+    uint other = (i + 30) % 64;
+    out[i] = other < 40 ? 10 + other % 4 * 10 + other : 0;
+#else
     zeroed[i] += initialised[i % 4] + i;
     barrier(CLK_GLOBAL_MEM_FENCE);
     out[i] = zeroed[(i + 30) % 64];
+#endif
 }
 
 __attribute__((noinline)) void bump(uint *anywhere, uint amount) {

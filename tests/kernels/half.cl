@@ -1,5 +1,10 @@
 // Half-precision arithmetic. Each operation fills one row of the output.
+#ifdef REFERENCE
+#define half _Float16
+typedef _Float16 half4 __attribute__((ext_vector_type(4)));
+#else
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#endif
 #pragma OPENCL FP_CONTRACT OFF
 
 #define ROW(value) out[row++ * get_global_size(0) + i] = (value)
@@ -11,7 +16,7 @@ kernel void exact(global const half *in, global half *out) {
     ROW(a + b);
     ROW(a * b);
     ROW(-a);
-    ROW(a - 1.5h);
+    ROW(a - (half)1.5f);
     ROW(a < b ? a : b);
     ROW((half)(int)(i * 977 - 9000));
     ROW((half)((float)a * 0.3f));

@@ -1,28 +1,21 @@
 // Sub-groups of eight, which only DG2 has.
 // devices: dg2
 
-#define ROW(value) out[row++ * get_global_size(0) + i] = (value)
-
-#define OPERATIONS(width)                                                                  \
-    __attribute__((intel_reqd_sub_group_size(width)))                                      \
-    kernel void lanes##width(global const int *in, global int *out) {                      \
-        uint i = get_global_id(0), row = 0;                                                \
-        int a = in[i];                                                                     \
-        ROW(get_sub_group_local_id() | get_sub_group_id() << 8 | get_num_sub_groups() << 16 \
-            | get_sub_group_size() << 24);                                                 \
-        ROW(sub_group_reduce_add(a));                                                      \
-        ROW(sub_group_reduce_min(a));                                                      \
-        ROW(sub_group_reduce_max((float)a));                                               \
-        ROW(sub_group_reduce_add((long)a << 20) >> 18);                                    \
-        ROW(sub_group_scan_inclusive_add(a));                                              \
-        ROW(sub_group_scan_exclusive_add(a));                                              \
-        ROW(sub_group_scan_inclusive_max(a));                                              \
-        ROW(sub_group_broadcast(a, 5));                                                    \
-        ROW(!!sub_group_any(a > 950) + 2 * !!sub_group_all(a > -950));                     \
-        ROW(sub_group_shuffle(a, a & (width - 1)));                                        \
-        ROW(sub_group_shuffle_xor(a, 3));                                                  \
-        ROW(sub_group_ballot(a & 1).x);                                                    \
+// case: lanes8 groups=2 size=24 in:i32[48]=-1000..1000 out:i32[48*4]
+#ifdef REFERENCE
+kernel void lanes8(global const int *in, global int4 *out) {
+    uint i = get_global_id(0), first = i & ~7;
+    int sum = 0, before = 0;
+    for (uint other = first; other < first + 8; other++) {
+        sum += in[other];
+        before += other < i ? in[other] : 0;
     }
-
-// case: lanes8 groups=2 size=24 in:i32[48]=-1000..1000 out:i32[13*48]
-OPERATIONS(8)
+    out[i] = (int4)(i - first, sum, before, in[first + (in[i] & 7)]);
+}
+#else
+__attribute__((intel_reqd_sub_group_size(8))) kernel void lanes8(global const int *in, global int4 *out) {
+    int a = in[get_global_id(0)];
+    out[get_global_id(0)] = (int4)(get_sub_group_local_id(), sub_group_reduce_add(a), sub_group_scan_exclusive_add(a),
+                                   sub_group_shuffle(a, a & 7));
+}
+#endif

@@ -17,7 +17,8 @@ use tilewright_corpus::{Argument, Case, Outputs, Source};
 use crate::debian::{self, Package, Root, Suite};
 use crate::{process, workspace};
 
-/// Older versions have neither sub-groups nor `half`.
+/// Where PoCL lacks a feature, a source spells out its meaning under `#ifdef REFERENCE`.
+const OPTIONS: &str = "-cl-std=CL3.0 -DREFERENCE";
 const PACKAGES: &[Package] = &[
     Package::new("pocl-opencl-icd", "6"),
     Package::new("ocl-icd-libopencl1", "2"),
@@ -59,7 +60,7 @@ pub fn run(source: &Path, results: &Path) -> Result<()> {
         .context("PoCL has no CPU device")?;
     let context = Context::from_device(&Device::new(device))?;
     let queue = CommandQueue::create_default(&context, 0)?;
-    let program = Program::create_and_build_from_source(&context, &source.text, "-cl-std=CL3.0")
+    let program = Program::create_and_build_from_source(&context, &source.text, OPTIONS)
         .map_err(|log| anyhow!("PoCL cannot compile {}: {log}", source.path.display()))?;
     let launch =
         |case: &Case| launch(&context, &queue, &program, case).context(case.kernel.clone());
