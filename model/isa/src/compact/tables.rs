@@ -143,7 +143,7 @@ const XE_HPC_CONTROL: Lookup = Lookup {
 };
 
 const XE_HPC_DATA_TYPE: Lookup = Lookup {
-    index: &[Field(31, 30), Field(28, 26)],
+    index: &[Field(28, 26), Field(31, 30)],
     target: DATA_TYPE,
     entries: &[
         0xbe8ee, 0x00800, 0x06844, 0xd6954, 0x2ecee, 0x06954, 0x06866, 0x02b54,
@@ -200,7 +200,7 @@ const XE_HPC_TERNARY_SOURCE: Lookup = Lookup {
 };
 
 const XE_HPC_TERNARY_SUBREGISTER: Lookup = Lookup {
-    index: &[Field(31, 30), Field(28, 26)],
+    index: &[Field(28, 26), Field(31, 30)],
     target: TERNARY_SUBREGISTER,
     entries: &[
         0x00000, 0x80000, 0x04000, 0xe0000, 0x40000, 0xa0000, 0x20000, 0x60000,
@@ -222,7 +222,7 @@ const XE2_CONTROL: Lookup = Lookup {
 };
 
 const XE2_DATA_TYPE: Lookup = Lookup {
-    index: &[Field(31, 30), Field(28, 26)],
+    index: &[Field(28, 26), Field(31, 30)],
     target: DATA_TYPE,
     entries: &[
         0xd6954, 0xd4954, 0x06954, 0x06844, 0x56d54, 0xd2954, 0xbe8ee, 0x00800,
@@ -279,7 +279,7 @@ const XE2_TERNARY_SOURCE: Lookup = Lookup {
 };
 
 const XE2_TERNARY_SUBREGISTER: Lookup = Lookup {
-    index: &[Field(31, 30), Field(28, 26)],
+    index: &[Field(28, 26), Field(31, 30)],
     target: TERNARY_SUBREGISTER,
     entries: &[
         0x00000, 0x20000, 0x80000, 0x10000, 0xe0000, 0x50000, 0xb0000, 0x400c0,
