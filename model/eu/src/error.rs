@@ -38,3 +38,16 @@ pub enum Cause {
     #[error("the model does not implement {0}")]
     Unimplemented(String),
 }
+
+/// The cause is boxed so that success stays cheap.
+pub(crate) type Result<T> = std::result::Result<T, Box<Cause>>;
+
+#[cold]
+pub(crate) fn violation(rule: &'static str, detail: String) -> Box<Cause> {
+    Box::new(Cause::Violation { rule, detail })
+}
+
+#[cold]
+pub(crate) fn unsupported(feature: impl Into<String>) -> Box<Cause> {
+    Box::new(Cause::Unimplemented(feature.into()))
+}

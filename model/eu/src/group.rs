@@ -1,28 +1,67 @@
-//! A work-group: its threads, shared local memory and barriers.
+//! A work-group: its threads, what they share, and the order in which they run.
 
-use crate::{Dispatch, Generation};
+use crate::barrier::Barriers;
+use crate::error::violation;
+use crate::registers::{DIRT, GENERAL};
+use crate::thread::{Machine, Stop, Thread};
+use crate::{Cause, Dispatch, Error, Generation, Status};
+
+/// The instructions that a thread runs before the next has its turn.
+const QUANTUM: u64 = 4096;
+
+/// What the threads of a group share.
+pub(crate) struct Shared {
+    pub generation: Generation,
+    pub dispatch: Dispatch,
+    pub slm: Vec<u8>,
+    pub barriers: Barriers,
+    /// Rises with each thing that a thread does and another could see.
+    pub changes: u64,
+}
 
 /// The threads that run together on one Xe-core.
 pub struct WorkGroup {
-    generation: Generation,
-    pub(crate) dispatch: Dispatch,
-    threads: Vec<(u32, u32, Vec<u8>)>,
+    shared: Shared,
+    /// The group's threads, then any left from a larger group.
+    threads: Vec<Thread>,
+    /// Whose turn it is.
+    turn: usize,
+    /// How many turns in a row have changed nothing and ended in a wait.
+    idle_turns: usize,
+    /// Whether a thread was spinning in one of those.
+    spinning: bool,
 }
 
 impl WorkGroup {
     /// A group with no threads yet.
     pub fn new(generation: Generation, dispatch: &Dispatch) -> Self {
-        Self {
+        let barriers = Barriers::default();
+        let shared = Shared {
             generation,
             dispatch: *dispatch,
+            slm: Vec::new(),
+            barriers,
+            changes: 0,
+        };
+        let mut group = Self {
+            shared,
             threads: Vec::new(),
-        }
+            turn: 0,
+            idle_turns: 0,
+            spinning: false,
+        };
+        group.reset(dispatch);
+        group
     }
 
     /// Empties the group so that it can hold another, which is much cheaper than a new one.
     pub fn reset(&mut self, dispatch: &Dispatch) {
-        self.dispatch = *dispatch;
-        self.threads.clear();
+        let shared = &mut self.shared;
+        shared.dispatch = *dispatch;
+        shared.slm.clear();
+        shared.slm.resize(dispatch.slm_bytes as usize, DIRT);
+        shared.barriers.reset(dispatch.barriers);
+        (self.turn, self.idle_turns, self.spinning) = (0, 0, false);
     }
 
     /// Adds a thread and returns its dirty general registers, for the caller to fill r0 and the
@@ -33,9 +72,100 @@ impl WorkGroup {
     /// `sr0` and `msg0` and selects the thread's scratch space, so no two live threads of a tile
     /// may share one.
     pub fn add_thread(&mut self, dispatch_mask: u32, slot: u32) -> &mut [u8] {
-        let bytes = self.generation.grf_bytes() * self.dispatch.grf_count as usize;
-        let index = self.threads.len();
-        self.threads.push((dispatch_mask, slot, vec![0xCD; bytes]));
-        &mut self.threads[index].2
+        let index = self.shared.barriers.threads;
+        self.shared.barriers.threads += 1;
+        if index == self.threads.len() {
+            self.threads.push(Thread::new());
+        }
+        let thread = &mut self.threads[index];
+        thread.start(
+            self.shared.generation,
+            &self.shared.dispatch,
+            dispatch_mask,
+            slot,
+        );
+        let registers = &mut *thread.registers;
+        &mut registers.bytes[GENERAL..registers.end]
+    }
+
+    /// Gives the threads turns until the machine's clock reaches `deadline`.
+    pub(crate) fn run(
+        &mut self,
+        machine: &mut Machine<'_>,
+        deadline: u64,
+    ) -> Result<Status, Error> {
+        let count = self.shared.barriers.threads;
+        while !self.shared.barriers.all_ended() {
+            if self.idle_turns >= count {
+                self.idle_turns = 0;
+                return if std::mem::take(&mut self.spinning) {
+                    Ok(Status::Blocked)
+                } else {
+                    Err(self.deadlock())
+                };
+            }
+            if machine.clock >= deadline {
+                return Ok(Status::Running);
+            }
+            self.take_turn(machine, deadline.min(machine.clock + QUANTUM))?;
+            self.turn = (self.turn + 1) % count;
+        }
+        Ok(Status::Ended)
+    }
+
+    fn take_turn(&mut self, machine: &mut Machine<'_>, deadline: u64) -> Result<(), Error> {
+        let Self {
+            shared,
+            threads,
+            turn,
+            ..
+        } = self;
+        if threads[*turn].ended {
+            self.idle_turns += 1;
+            return Ok(());
+        }
+        let changes = shared.changes;
+        let stop = match threads[*turn].run(*turn, shared, machine, deadline) {
+            Ok(stop) => stop,
+            Err(cause) => return Err(self.error(self.turn, *cause)),
+        };
+        if stop == Stop::Ended {
+            shared.barriers.thread_ended();
+        }
+        for (thread, barrier) in shared.barriers.notifications.drain(..) {
+            threads[thread].notify(barrier);
+        }
+        if shared.changes == changes && matches!(stop, Stop::Spinning | Stop::AtBarrier) {
+            self.idle_turns += 1;
+            self.spinning |= stop == Stop::Spinning;
+        } else {
+            (self.idle_turns, self.spinning) = (0, false);
+        }
+        Ok(())
+    }
+
+    fn deadlock(&self) -> Error {
+        let threads = &self.threads[..self.shared.barriers.threads];
+        let waiting = threads.iter().filter(|thread| !thread.ended).count();
+        let detail = format!(
+            "{waiting} of the group's {} threads wait at a barrier that the others will never reach",
+            threads.len()
+        );
+        let first = threads.iter().position(|thread| !thread.ended).unwrap_or(0);
+        self.error(first, *violation("barrier-deadlock", detail))
+    }
+
+    fn error(&self, thread: usize, cause: Cause) -> Error {
+        let ip = self.threads[thread].position.ip;
+        Error {
+            thread,
+            address: self
+                .shared
+                .dispatch
+                .bases
+                .instruction
+                .wrapping_add(ip.into()),
+            cause,
+        }
     }
 }

@@ -2,11 +2,24 @@
 //!
 //! The walker fills a [`WorkGroup`] with threads and hands it to [`Eu::run`], together with its
 //! view of GPU virtual [`Memory`], until the group has ended.
+//!
+//! An instruction is decoded once, and planned into a few loops over all its channels. Messages
+//! complete at once, so the software scoreboard has nothing to wait for.
 
+mod alu;
+mod barrier;
+mod channels;
+mod code;
 mod dispatch;
 mod error;
+mod flow;
 mod group;
 mod memory;
+mod port;
+mod registers;
+mod send;
+mod spin;
+mod thread;
 mod unit;
 
 pub use dispatch::{Dispatch, FloatModes, StateBases};

@@ -1,6 +1,13 @@
 //! The entry point: runs work-groups, and keeps their decoded code.
 
-use crate::{Cause, Error, Memory, WorkGroup};
+use tilewright_model_isa::Isa;
+
+use crate::alu::Buffers;
+use crate::code::Code;
+use crate::port::{Port, Translations};
+use crate::spin::SpinDetector;
+use crate::thread::Machine;
+use crate::{Error, Memory, WorkGroup};
 
 /// A family of execution units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,9 +23,14 @@ pub enum Generation {
 impl Generation {
     /// The size of one general register.
     pub const fn grf_bytes(self) -> usize {
+        self.isa().register_bytes()
+    }
+
+    pub(crate) const fn isa(self) -> Isa {
         match self {
-            Self::XeHpg => 32,
-            Self::XeHpc | Self::Xe2 => 64,
+            Self::XeHpg => Isa::XeHpg,
+            Self::XeHpc => Isa::XeHpc,
+            Self::Xe2 => Isa::Xe2,
         }
     }
 
@@ -54,30 +66,54 @@ pub struct Progress {
 
 /// The execution units behind one instruction cache.
 pub struct Eu {
-    generation: Generation,
+    code: Code,
+    translations: Translations,
+    buffers: Box<Buffers>,
+    spin: SpinDetector,
+    clock: u64,
 }
 
 impl Eu {
     /// Execution units with an empty instruction cache.
     pub fn new(generation: Generation) -> Self {
-        Self { generation }
+        Self {
+            code: Code::new(generation),
+            translations: Translations::new(),
+            buffers: Box::new(Buffers::new()),
+            spin: SpinDetector::default(),
+            clock: 0,
+        }
     }
 
     /// Forgets all decoded code. The cache is keyed by virtual address, so it must also be
     /// invalidated before it serves another address space.
-    pub fn invalidate_instruction_cache(&mut self) {}
+    pub fn invalidate_instruction_cache(&mut self) {
+        self.code.clear();
+    }
 
-    /// Runs the group's threads for about `budget` instructions in all.
+    /// Runs the group's threads for at most `budget` instructions in all.
+    ///
+    /// It takes a few trips round a loop to see that a thread is spinning, so a budget of under a
+    /// few hundred instructions may never report [`Status::Blocked`].
     pub fn run(
         &mut self,
         group: &mut WorkGroup,
-        _memory: &mut dyn Memory,
-        _budget: u64,
+        memory: &mut dyn Memory,
+        budget: u64,
     ) -> Result<Progress, Error> {
-        Err(Error {
-            thread: 0,
-            address: group.dispatch.bases.instruction + group.dispatch.kernel_start,
-            cause: Cause::Unimplemented(format!("{:?} instructions", self.generation)),
+        let mut machine = Machine {
+            code: &mut self.code,
+            port: Port::new(memory, &mut self.translations),
+            buffers: &mut self.buffers,
+            spin: &mut self.spin,
+            clock: self.clock,
+        };
+        let status = group.run(&mut machine, self.clock.saturating_add(budget));
+        let instructions = machine.clock - self.clock;
+        self.clock = machine.clock;
+        Ok(Progress {
+            status: status?,
+            instructions,
         })
     }
 }

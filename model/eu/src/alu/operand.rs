@@ -1,0 +1,400 @@
+//! Operands: from a register region to packed lanes, and back.
+
+use tilewright_model_isa::{Location, Operand, Region, Register, Type};
+
+use super::convert::Conversion;
+use super::lanes::{Lanes, MAX_LANES, Map, ZEROS, map, put_bits};
+use super::rounding::{FloatMode, Format};
+use crate::Generation;
+use crate::channels::lanes_of;
+use crate::error::{Result, unsupported, violation};
+use crate::registers::{self, ADDRESS, GENERAL, Registers};
+
+/// Where each channel's element starts in the registers.
+type Offsets = [u16; MAX_LANES];
+
+/// Where an operand's elements are.
+enum Place {
+    Packed(usize),
+    Scalar(usize),
+    Scattered(Offsets),
+    Indirect {
+        word: u8,
+        offset: i16,
+        region: Region,
+    },
+}
+
+/// Plans the operands of one instruction.
+pub(super) struct Planner {
+    pub generation: Generation,
+    pub count: usize,
+    pub mode: FloatMode,
+    /// The end of the furthest operand so far.
+    pub end: usize,
+}
+
+impl Planner {
+    /// A source, to be computed in the type `domain`. For `logic`, negation inverts the bits.
+    pub fn source(&mut self, operand: &Operand, domain: Type, logic: bool) -> Result<Source> {
+        let ty = element_type(operand.ty)?;
+        let convert = Conversion::widening(ty, domain, self.mode);
+        let modify = modifier(operand, domain, logic);
+        let raw = match operand.location {
+            Location::Immediate(bits) => expand_immediate(bits, operand.ty),
+            _ if operand.is_null() => ZEROS,
+            _ => {
+                let place = self.place(operand)?;
+                return Ok(Source::Register(RegisterSource {
+                    place,
+                    bytes: ty.bytes(),
+                    convert,
+                    modify,
+                }));
+            }
+        };
+        let (mut converted, mut modified) = (ZEROS, ZEROS);
+        let values = prepare(
+            &raw,
+            MAX_LANES,
+            (&convert, &mut converted),
+            (modify, &mut modified),
+        );
+        Ok(Source::Constant(Box::new(*values)))
+    }
+
+    /// A destination, unless it is the null register.
+    pub fn destination(&mut self, operand: &Operand) -> Result<Option<Destination>> {
+        use Register::{ChannelEnable, InstructionPointer};
+        match operand.location {
+            _ if operand.is_null() => Ok(None),
+            Location::Direct {
+                register: register @ (InstructionPointer | ChannelEnable),
+                ..
+            } => Err(unsupported(format!("writes to the {register:?} register"))),
+            _ => Ok(Some(Destination {
+                place: self.place(operand)?,
+                bytes: operand.ty.bytes(),
+            })),
+        }
+    }
+
+    /// The 64-bit products behind the double words of `acc0` that `operand` names, as a source.
+    pub fn product_source(&mut self, operand: &Operand) -> Result<Source> {
+        let place = self.product_place(operand)?;
+        Ok(Source::Register(RegisterSource {
+            place,
+            bytes: 8,
+            convert: None,
+            modify: None,
+        }))
+    }
+
+    /// The same as a destination.
+    pub fn product_destination(&mut self, operand: &Operand) -> Result<Destination> {
+        Ok(Destination {
+            place: self.product_place(operand)?,
+            bytes: 8,
+        })
+    }
+
+    fn product_place(&mut self, operand: &Operand) -> Result<Place> {
+        let Location::Direct { offset, .. } = operand.location else {
+            return Err(unsupported("an indirect accumulator"));
+        };
+        let start = registers::PRODUCTS + 2 * usize::from(offset);
+        self.direct((start, registers::MATH_MACROS), operand.region, 8)
+    }
+
+    fn place(&mut self, operand: &Operand) -> Result<Place> {
+        let region = operand.region;
+        match operand.location {
+            Location::Direct { register, offset } => {
+                let (start, limit) = registers::locate(self.generation, register)?;
+                self.direct(
+                    (start + usize::from(offset), limit),
+                    region,
+                    operand.ty.bytes(),
+                )
+            }
+            Location::Indirect { address, offset } => {
+                let rows = region
+                    .vertical
+                    .map_or(self.count.div_ceil(region.width.into()), |_| 1);
+                if usize::from(address) + rows > 16 {
+                    return Err(violation(
+                        "register-out-of-range",
+                        format!("an operand takes {rows} addresses from a0.{address} on"),
+                    ));
+                }
+                Ok(Place::Indirect {
+                    word: address,
+                    offset,
+                    region,
+                })
+            }
+            Location::Immediate(_) => Err(unsupported("an immediate destination")),
+        }
+    }
+
+    fn direct(
+        &mut self,
+        (start, limit): (usize, usize),
+        region: Region,
+        bytes: usize,
+    ) -> Result<Place> {
+        let mut offsets = [0; MAX_LANES];
+        let (mut packed, mut scalar) = (true, true);
+        for (lane, offset) in offsets[..self.count].iter_mut().enumerate() {
+            let element = element_index(region, lane);
+            let at = start + element * bytes;
+            if at + bytes > limit {
+                return Err(violation(
+                    "register-out-of-range",
+                    format!("channel {lane} of an operand lies past the last register of its kind"),
+                ));
+            }
+            self.end = self.end.max(at + bytes);
+            packed &= element == lane;
+            scalar &= element == 0;
+            *offset = at as u16;
+        }
+        Ok(match (packed, scalar) {
+            (true, _) => Place::Packed(start),
+            (_, true) => Place::Scalar(start),
+            _ => Place::Scattered(offsets),
+        })
+    }
+}
+
+/// The type of an operand's elements, once packed immediates are expanded.
+pub(super) fn element_type(ty: Type) -> Result<Type> {
+    use Type::*;
+    match ty {
+        UV => Ok(UW),
+        V => Ok(W),
+        VF => Ok(F),
+        BF8 | TF32 | U4 | S4 | U2 | S2 => Err(unsupported(format!("the {ty:?} type"))),
+        _ => Ok(ty),
+    }
+}
+
+fn element_index(region: Region, lane: usize) -> usize {
+    let width = usize::from(region.width);
+    lane / width * usize::from(region.vertical.unwrap_or(0))
+        + lane % width * usize::from(region.horizontal)
+}
+
+fn expand_immediate(bits: u64, ty: Type) -> Lanes {
+    let mut lanes = ZEROS;
+    for lane in 0..MAX_LANES {
+        let nibble = bits >> (lane % 8 * 4) & 0xF;
+        let element = match ty {
+            Type::UV => nibble,
+            Type::V => (nibble ^ 8).wrapping_sub(8),
+            Type::VF => restricted_float((bits >> (lane % 4 * 8)) as u8).into(),
+            _ => bits,
+        };
+        put_bits(&mut lanes, lane, ty.bytes(), element);
+    }
+    lanes
+}
+
+/// A sign, three exponent bits biased by 3, and four fraction bits (Mesa
+/// src/intel/compiler/brw_packed_float.c).
+fn restricted_float(byte: u8) -> u32 {
+    let (sign, rest) = (u32::from(byte >> 7) << 31, u32::from(byte & 0x7F));
+    if rest == 0 {
+        sign
+    } else {
+        sign | ((rest << 19) + (124 << 23))
+    }
+}
+
+fn modifier(operand: &Operand, domain: Type, logic: bool) -> Option<Map> {
+    let float = Format::of(domain).is_some();
+    let absolute = operand.absolute && !logic && (float || operand.ty.is_signed());
+    Some(match (float, domain.bytes(), absolute, operand.negate) {
+        (_, _, false, false) => return None,
+        (_, 8, ..) if logic => map!(|x: u64| !x),
+        _ if logic => map!(|x: u32| !x),
+        (true, 8, false, _) => map!(|x: f64| -x),
+        (true, 8, _, false) => map!(|x: f64| x.abs()),
+        (true, 8, ..) => map!(|x: f64| -x.abs()),
+        (true, _, false, _) => map!(|x: f32| -x),
+        (true, _, _, false) => map!(|x: f32| x.abs()),
+        (true, ..) => map!(|x: f32| -x.abs()),
+        (_, 8, false, _) => map!(|x: i64| x.wrapping_neg()),
+        (_, 8, _, false) => map!(|x: i64| x.wrapping_abs()),
+        (_, 8, ..) => map!(|x: i64| x.wrapping_abs().wrapping_neg()),
+        (_, _, false, _) => map!(|x: i32| x.wrapping_neg()),
+        (_, _, _, false) => map!(|x: i32| x.wrapping_abs()),
+        _ => map!(|x: i32| x.wrapping_abs().wrapping_neg()),
+    })
+}
+
+/// A planned source.
+pub(super) enum Source {
+    Absent,
+    Constant(Box<Lanes>),
+    Register(RegisterSource),
+}
+
+pub(super) struct RegisterSource {
+    place: Place,
+    bytes: usize,
+    convert: Option<Conversion>,
+    modify: Option<Map>,
+}
+
+/// Room for a source once gathered, converted and modified.
+pub(super) type SourceBuffers = [Lanes; 3];
+
+impl Source {
+    /// The source's values. Those of channels that are not `enabled` may be anything.
+    #[inline]
+    pub fn read<'a>(
+        &'a self,
+        registers: &'a Registers,
+        count: usize,
+        enabled: u32,
+        [gathered, converted, modified]: &'a mut SourceBuffers,
+    ) -> Result<&'a Lanes> {
+        let source = match self {
+            Self::Absent => return Ok(&ZEROS),
+            Self::Constant(values) => return Ok(values),
+            Self::Register(source) => source,
+        };
+        let raw = match source.place {
+            Place::Packed(start) => registers.array(start),
+            _ => {
+                match source.bytes {
+                    1 => gather::<1>(gathered, &source.place, registers, count, enabled),
+                    2 => gather::<2>(gathered, &source.place, registers, count, enabled),
+                    4 => gather::<4>(gathered, &source.place, registers, count, enabled),
+                    _ => gather::<8>(gathered, &source.place, registers, count, enabled),
+                }?;
+                &*gathered
+            }
+        };
+        Ok(prepare(
+            raw,
+            count,
+            (&source.convert, converted),
+            (source.modify, modified),
+        ))
+    }
+}
+
+#[inline]
+fn prepare<'a>(
+    mut values: &'a Lanes,
+    count: usize,
+    (convert, converted): (&Option<Conversion>, &'a mut Lanes),
+    (modify, modified): (Option<Map>, &'a mut Lanes),
+) -> &'a Lanes {
+    if let Some(convert) = convert {
+        convert.apply(converted, values, count);
+        values = converted;
+    }
+    if let Some(modify) = modify {
+        modify(modified, values, count);
+        values = modified;
+    }
+    values
+}
+
+#[inline(never)]
+fn gather<const N: usize>(
+    out: &mut Lanes,
+    place: &Place,
+    registers: &Registers,
+    count: usize,
+    enabled: u32,
+) -> Result<()> {
+    let out = &mut out.as_chunks_mut::<N>().0[..MAX_LANES];
+    match place {
+        Place::Scalar(start) => out.fill(*registers.array(*start)),
+        Place::Scattered(offsets) => {
+            for (element, &at) in out.iter_mut().zip(&offsets[..count]) {
+                *element = *registers.array(at.into());
+            }
+        }
+        _ => {
+            for lane in lanes_of(enabled) {
+                out[lane] = *registers.array(place.element(registers, lane, N)?);
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Place {
+    /// Where one channel's element is.
+    #[inline]
+    fn element(&self, registers: &Registers, lane: usize, bytes: usize) -> Result<usize> {
+        match *self {
+            Self::Packed(start) => Ok(start + lane * bytes),
+            Self::Scalar(start) => Ok(start),
+            Self::Scattered(ref offsets) => Ok(offsets[lane].into()),
+            Self::Indirect {
+                word,
+                offset,
+                region,
+            } => {
+                let row = region
+                    .vertical
+                    .map_or(lane / usize::from(region.width), |_| 0);
+                let address = registers.u16(ADDRESS + 2 * (usize::from(word) + row));
+                let first = usize::from(address.wrapping_add_signed(offset));
+                let at = GENERAL + first + element_index(region, lane) * bytes;
+                registers.check(at + bytes)?;
+                Ok(at)
+            }
+        }
+    }
+}
+
+/// A planned destination.
+pub(super) struct Destination {
+    place: Place,
+    bytes: usize,
+}
+
+impl Destination {
+    /// Stores the `enabled` channels, which are some of the first `count`.
+    #[inline]
+    pub fn write(
+        &self,
+        registers: &mut Registers,
+        values: &Lanes,
+        count: usize,
+        enabled: u32,
+    ) -> Result<()> {
+        match (&self.place, self.bytes) {
+            (&Place::Packed(start), bytes) if enabled == u32::MAX >> (32 - count) => {
+                let length = count * bytes;
+                registers.bytes[start..start + length].copy_from_slice(&values[..length]);
+                Ok(())
+            }
+            (place, 1) => scatter::<1>(registers, place, values, enabled),
+            (place, 2) => scatter::<2>(registers, place, values, enabled),
+            (place, 4) => scatter::<4>(registers, place, values, enabled),
+            (place, _) => scatter::<8>(registers, place, values, enabled),
+        }
+    }
+}
+
+#[inline(never)]
+fn scatter<const N: usize>(
+    registers: &mut Registers,
+    place: &Place,
+    values: &Lanes,
+    enabled: u32,
+) -> Result<()> {
+    for lane in lanes_of(enabled) {
+        let at = place.element(registers, lane, N)?;
+        registers.bytes[at..at + N].copy_from_slice(&values.as_chunks::<N>().0[lane]);
+    }
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! Messages to the shared functions (IGC visa/iga IGALibrary/Backend/Messages).
+
+mod atomic;
+mod block;
+mod lsc;
+mod space;
+
+use tilewright_model_isa::{Descriptor, Instruction, Location, Message, Operand, Register, Sfid};
+
+use crate::Generation;
+use crate::barrier::Signal;
+use crate::error::{Result, unsupported, violation};
+use crate::group::Shared;
+use crate::port::Port;
+use crate::registers::{self, ADDRESS, Registers};
+
+/// Gateway operations (MessageDecoderOther.cpp).
+const END_OF_THREAD: u32 = 0;
+const SIGNAL_BARRIER: u32 = 4;
+
+/// The thread that sends a message, and what it can reach.
+pub(crate) struct Sender<'a, 'memory> {
+    pub registers: &'a mut Registers,
+    pub shared: &'a mut Shared,
+    pub port: &'a mut Port<'memory>,
+    /// Its position in its group.
+    pub thread: usize,
+    /// The hardware thread that it occupies.
+    pub slot: u32,
+}
+
+impl Sender<'_, '_> {
+    /// Where a payload starts, if it is there and `bytes` of it are inside the registers.
+    fn payload(&self, start: Option<usize>, bytes: usize) -> Result<usize> {
+        let start = start.ok_or_else(|| {
+            violation(
+                "message-payload",
+                "a message's payload is the null register".into(),
+            )
+        })?;
+        self.registers.check(start + bytes)?;
+        Ok(start)
+    }
+}
+
+/// A planned `send`.
+pub(crate) struct Send {
+    message: Message,
+    /// Where each operand starts, unless it is null.
+    response: Option<usize>,
+    first_payload: Option<usize>,
+    second_payload: Option<usize>,
+}
+
+/// A message as it is sent.
+struct Request<'a> {
+    send: &'a Send,
+    descriptor: u32,
+    extended: u32,
+    /// The instruction's channels, and those of them that take part.
+    count: usize,
+    enabled: u32,
+}
+
+impl Request<'_> {
+    /// The response's registers, unless none is wanted.
+    fn response(&self) -> Option<usize> {
+        self.send
+            .response
+            .filter(|_| self.descriptor >> 20 & 0x1F != 0)
+    }
+
+    #[cold]
+    fn unsupported<T>(&self) -> Result<T> {
+        let sfid = self.send.message.sfid;
+        Err(unsupported(format!(
+            "the {sfid:?} message with descriptor {:#010x}",
+            self.descriptor
+        )))
+    }
+}
+
+impl Send {
+    pub fn plan(
+        generation: Generation,
+        instruction: &Instruction,
+        message: Message,
+    ) -> Result<Self> {
+        let start = |operand: &Operand| match operand.location {
+            _ if operand.is_null() => Ok(None),
+            Location::Direct {
+                register: register @ Register::General(_),
+                ..
+            } => Ok(Some(registers::locate(generation, register)?.0)),
+            _ => Err(unsupported(
+                "a message payload outside the general registers",
+            )),
+        };
+        Ok(Self {
+            message,
+            response: start(&instruction.dst)?,
+            first_payload: start(&instruction.src[0])?,
+            second_payload: start(&instruction.src[1])?,
+        })
+    }
+
+    pub fn ends_thread(&self) -> bool {
+        self.message.end_of_thread
+    }
+
+    pub fn execute(&self, sender: &mut Sender<'_, '_>, count: usize, enabled: u32) -> Result<()> {
+        if enabled == 0 {
+            return Ok(());
+        }
+        let value = |descriptor| match descriptor {
+            Descriptor::Immediate(value) => value,
+            Descriptor::Address(offset) => sender.registers.u32(ADDRESS + usize::from(offset)),
+        };
+        let (descriptor, extended) = (value(self.message.descriptor), value(self.message.extended));
+        let request = Request {
+            send: self,
+            descriptor,
+            extended,
+            count,
+            enabled,
+        };
+        let has_legacy_port = sender.shared.generation != Generation::Xe2;
+        match self.message.sfid {
+            Sfid::Ugm | Sfid::Ugml | Sfid::Slm => lsc::untyped(sender, &request),
+            Sfid::Tgm => lsc::typed(sender, &request),
+            Sfid::Gtwy => gateway(sender, &request),
+            Sfid::Dc0 if has_legacy_port => block::data_cache_0(sender, &request),
+            Sfid::Dc1 if has_legacy_port => block::data_cache_1(sender, &request),
+            _ => request.unsupported(),
+        }
+    }
+}
+
+fn gateway(sender: &mut Sender<'_, '_>, request: &Request<'_>) -> Result<()> {
+    let payload = sender.payload(request.send.first_payload, 12)?;
+    match request.descriptor & 0xF {
+        END_OF_THREAD if request.send.ends_thread() => Ok(()),
+        SIGNAL_BARRIER => {
+            let mut signal = Signal::from_bits(sender.registers.u32(payload + 8));
+            signal.set_active_only(
+                signal.active_only() && sender.shared.generation == Generation::Xe2,
+            );
+            sender.shared.changes += 1;
+            sender.shared.barriers.signal(sender.thread, signal)
+        }
+        _ => request.unsupported(),
+    }
+}
