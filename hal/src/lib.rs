@@ -1,1 +1,57 @@
-//! An Intel discrete GPU as a PCI function.
+//! An Intel discrete GPU as a PCI function: everything below its firmware.
+//!
+//! [`Function::open`] takes a [`Bus`], which is all that this crate knows of the card.
+//! [`Card::probe`] then finds the card's [`Tile`]s, each with its own registers, engines, VRAM and
+//! GGTT. The caller interleaves a tile's remaining steps with the loading of its GuC, in the order
+//! of Linux's xe driver: [`Tile::prepare`], [`Tile::init_hardware`], [`Tile::apply_ccs_mode`].
+
+mod address;
+mod allocator;
+mod buffer;
+mod bus;
+mod caching;
+mod card;
+mod dma;
+mod engine;
+mod error;
+mod forcewake;
+mod ggtt;
+mod host_memory;
+mod identity;
+mod interrupt;
+mod mapping;
+mod mmio;
+mod options;
+mod platform;
+mod ppgtt;
+mod register;
+pub mod regs;
+mod steering;
+mod tile;
+mod topology;
+mod vram;
+mod workarounds;
+
+pub use address::{Bytes, Extent, GgttAddress, GpuAddress, Iova, Memory, VramAddress};
+pub use buffer::{GgttBuffer, Placement};
+pub use bus::{Bar, Bus, poll};
+pub use caching::{Mocs, Pat};
+pub use card::{Card, Function};
+pub use dma::DmaMapping;
+pub use engine::{Engine, EngineClass};
+pub use error::{Error, Result};
+pub use forcewake::{Awake, Domains};
+pub use ggtt::{Ggtt, GgttInvalidator};
+pub use host_memory::HostMemory;
+pub use identity::{Identity, IpVersion, Stepping};
+pub use interrupt::{Interrupts, Pending, TilePending};
+pub use mmio::Mmio;
+pub use options::Options;
+pub use platform::{Die, Family, Platform};
+pub use ppgtt::{Access, Ppgtt, Retired};
+pub use register::{AnyReg, EngineReg, Field, Masked, Plain, Reg, masked};
+pub use steering::Instance;
+pub use tile::Tile;
+pub use topology::Topology;
+pub use vram::{Vram, VramAllocation};
+pub use workarounds::{Setting, behaviours as wa};

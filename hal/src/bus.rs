@@ -1,0 +1,107 @@
+//! The one interface to the card. Nothing above it can tell silicon from a model.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::address::{Iova, VramAddress};
+use crate::error::{Error, Result};
+use crate::host_memory::HostMemory;
+
+/// The card's memory windows (Linux xe regs/xe_bars.h).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bar {
+    /// BAR0: 16 MiB for each tile, with its registers and its GGTT entries.
+    Registers,
+    /// BAR2: VRAM from offset zero, perhaps not all of it.
+    Vram,
+}
+
+/// A PCI function, the IOMMU in front of it, and the clock by which it keeps time.
+pub trait Bus: Send + Sync {
+    /// What the user calls this card, such as `0000:03:00.0`.
+    fn name(&self) -> &str;
+
+    /// Reads configuration space.
+    fn read_config(&self, offset: u16, data: &mut [u8]) -> Result<()>;
+
+    /// Writes configuration space.
+    fn write_config(&self, offset: u16, data: &[u8]) -> Result<()>;
+
+    /// The size of a window in bytes.
+    fn bar_size(&self, bar: Bar) -> u64;
+
+    /// One 32-bit read of BAR0.
+    fn read_register(&self, offset: u32) -> Result<u32>;
+
+    /// One 32-bit write to BAR0.
+    fn write_register(&self, offset: u32, value: u32) -> Result<()>;
+
+    /// Consecutive 64-bit writes to BAR0.
+    fn write_ggtt(&self, offset: u32, entries: &[u64]) -> Result<()>;
+
+    /// Reads BAR2. No aligned word of 4 or 8 bytes is torn.
+    fn read_vram(&self, address: VramAddress, data: &mut [u8]) -> Result<()>;
+
+    /// Writes BAR2. No aligned word of 4 or 8 bytes is torn.
+    fn write_vram(&self, address: VramAddress, data: &[u8]) -> Result<()>;
+
+    /// The addresses that the IOMMU can translate.
+    fn iova_ranges(&self) -> Vec<RangeInclusive<u64>>;
+
+    /// Pins all of `memory` and lets the card read and write it at `iova`.
+    fn map_dma(&self, iova: Iova, memory: &Arc<HostMemory>) -> Result<()>;
+
+    /// Undoes one whole [`Bus::map_dma`]. Once it returns, the card cannot reach that memory.
+    fn unmap_dma(&self, iova: Iova, size: u64) -> Result<()>;
+
+    /// Routes the card's MSI to [`Bus::wait_interrupt`].
+    fn enable_interrupt(&self) -> Result<()>;
+
+    /// Sleeps until an interrupt, a [`Bus::wake`] or the timeout, and says whether an interrupt
+    /// came. One that came since the last call counts.
+    fn wait_interrupt(&self, timeout: Duration) -> Result<bool>;
+
+    /// Ends the current [`Bus::wait_interrupt`], or else the next one.
+    fn wake(&self);
+
+    /// Resets the whole function.
+    fn reset(&self) -> Result<()>;
+
+    /// The time since some fixed moment. Every deadline follows this clock.
+    fn now(&self) -> Duration;
+
+    /// Lets `duration` pass on that clock.
+    fn sleep(&self, duration: Duration);
+
+    /// Fails if the bus itself has seen the card misused or gone.
+    fn check(&self) -> Result<()>;
+}
+
+/// Calls `attempt` until it yields a value, backing off on the bus's clock. `None` means that
+/// `timeout` passed.
+///
+/// The last attempt starts after the deadline, so a thread that was merely descheduled for a long
+/// time does not report a timeout.
+pub fn poll<T, E: From<Error>>(
+    bus: &dyn Bus,
+    timeout: Duration,
+    mut attempt: impl FnMut() -> Result<Option<T>, E>,
+) -> Result<Option<T>, E> {
+    let deadline = bus.now().saturating_add(timeout);
+    // A long wait gains nothing from frequent attempts, and a short one must not oversleep.
+    let longest_pause = (timeout / 256).clamp(Duration::from_millis(1), Duration::from_millis(100));
+    let mut pause = Duration::from_micros(10);
+    loop {
+        let remaining = deadline.saturating_sub(bus.now());
+        if let Some(value) = attempt()? {
+            return Ok(Some(value));
+        }
+        bus.check()?;
+        if remaining.is_zero() {
+            return Ok(None);
+        }
+        bus.sleep(pause.min(remaining));
+        pause = (pause * 2).min(longest_pause);
+    }
+}

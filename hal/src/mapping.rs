@@ -1,0 +1,100 @@
+//! A shared mapping that something else may change at any time: a BAR, or memory under DMA.
+
+use std::fs::File;
+use std::io;
+use std::mem::ManuallyDrop;
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+
+/// Mapped memory, reached only by volatile accesses. A forked child does not inherit it.
+#[derive(Debug)]
+pub(crate) struct Mapping {
+    map: ManuallyDrop<MmapRaw>,
+    owner: u32,
+}
+
+impl Mapping {
+    pub fn new(file: &File, offset: u64, size: usize) -> io::Result<Self> {
+        let map = MmapOptions::new().offset(offset).len(size).map_raw(file)?;
+        // A child must neither keep the card open nor be able to write to it.
+        map.advise(Advice::DontFork)?;
+        Ok(Self {
+            map: ManuallyDrop::new(map),
+            owner: std::process::id(),
+        })
+    }
+
+    pub fn size(&self) -> usize {
+        self.map.len()
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.map.as_mut_ptr()
+    }
+
+    /// Reads with the widest aligned accesses that fit.
+    pub fn read(&self, offset: usize, data: &mut [u8]) {
+        for (at, width) in self.accesses(offset, data.len()) {
+            let word = &mut data[at..at + width];
+            // SAFETY: `accesses` yields only aligned words inside the mapping.
+            unsafe {
+                let source = self.as_ptr().add(offset + at);
+                match width {
+                    8 => word.copy_from_slice(&source.cast::<u64>().read_volatile().to_ne_bytes()),
+                    4 => word.copy_from_slice(&source.cast::<u32>().read_volatile().to_ne_bytes()),
+                    _ => word[0] = source.read_volatile(),
+                }
+            }
+        }
+    }
+
+    /// Writes with the widest aligned accesses that fit.
+    pub fn write(&self, offset: usize, data: &[u8]) {
+        for (at, width) in self.accesses(offset, data.len()) {
+            // SAFETY: `accesses` yields only aligned words inside the mapping, and each also lies
+            // inside `data`, which is read without regard to alignment.
+            unsafe {
+                let (source, target) = (data.as_ptr().add(at), self.as_ptr().add(offset + at));
+                match width {
+                    8 => target
+                        .cast::<u64>()
+                        .write_volatile(source.cast::<u64>().read_unaligned()),
+                    4 => target
+                        .cast::<u32>()
+                        .write_volatile(source.cast::<u32>().read_unaligned()),
+                    _ => target.write_volatile(source.read()),
+                }
+            }
+        }
+    }
+
+    /// Splits `length` bytes at `offset` into aligned words: where each starts, and its width.
+    fn accesses(&self, offset: usize, length: usize) -> impl Iterator<Item = (usize, usize)> {
+        assert!(
+            offset <= self.size() && length <= self.size() - offset,
+            "access outside the mapping"
+        );
+        let mut done = 0;
+        std::iter::from_fn(move || {
+            let (at, left) = (done, length - done);
+            let width = match (offset + at) % 8 {
+                0 if left >= 8 => 8,
+                0 | 4 if left >= 4 => 4,
+                _ if left >= 1 => 1,
+                _ => return None,
+            };
+            done += width;
+            Some((at, width))
+        })
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // In a forked child these addresses are free, or by now belong to something else.
+        if self.owner == std::process::id() {
+            // SAFETY: this is the last use of the field.
+            unsafe { ManuallyDrop::drop(&mut self.map) }
+        }
+    }
+}

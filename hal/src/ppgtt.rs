@@ -1,0 +1,412 @@
+//! Per-process page tables, in the VRAM of the tile that walks them (Linux xe xe_pt.c, xe_vm.c and
+//! regs/xe_gtt_defs.h).
+//!
+//! The CPU writes the tables through BAR2 and never reads them back: a tree in host memory
+//! remembers which entries are in use.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::address::{Bytes, Extent, GpuAddress, KIB, Memory, PAGE};
+use crate::error::{Error, Result};
+use crate::mmio::Mmio;
+use crate::platform::Platform;
+use crate::tile::Tile;
+use crate::vram::{VisibleVram, Vram};
+use crate::workarounds::behaviours::WA_22014953428;
+
+const PRESENT: u64 = 1 << 0;
+const WRITABLE: u64 = 1 << 1;
+/// Above level 0: the entry maps a 2 MiB or 1 GiB page, not a table.
+const LARGE_PAGE: u64 = 1 << 7;
+/// At level 0: the entry is one of sixteen that map an aligned, contiguous 64 KiB.
+const PART_OF_64K: u64 = 1 << 8;
+/// Reads give zero and writes are dropped.
+const NULL_PAGE: u64 = 1 << 9;
+const ATOMICS: u64 = 1 << 10;
+const IN_VRAM: u64 = 1 << 11;
+
+const ENTRIES: usize = 512;
+const HIGHEST_LEAF_LEVEL: u32 = 2;
+const PAGE_64K: u64 = 64 * KIB;
+
+/// The bytes that one entry of a table at `level` covers.
+const fn span(level: u32) -> u64 {
+    PAGE << (9 * level)
+}
+
+/// Scatters a PAT index over an entry.
+fn pat_bits(index: u8, level: u32) -> u64 {
+    let positions = [3, 4, if level == 0 { 7 } else { 12 }, 62, 61];
+    positions
+        .into_iter()
+        .enumerate()
+        .map(|(bit, position)| u64::from(index >> bit & 1) << position)
+        .sum()
+}
+
+/// What the GPU may do with a mapping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Access {
+    /// Whether it may write.
+    pub writable: bool,
+    /// Whether it may cache, for the accesses whose MOCS entry leaves that to the page.
+    pub cached: bool,
+}
+
+impl Access {
+    /// Ordinary memory.
+    pub const READ_WRITE: Self = Self {
+        writable: true,
+        cached: true,
+    };
+    /// A write faults.
+    pub const READ_ONLY: Self = Self {
+        writable: false,
+        cached: true,
+    };
+    /// Memory that another agent polls or changes while the GPU is using it.
+    pub const UNCACHED: Self = Self {
+        writable: true,
+        cached: false,
+    };
+}
+
+/// One page of entries.
+struct Table {
+    memory: VisibleVram,
+    level: u32,
+    /// One bit for each entry that maps a page.
+    leaves: [u64; ENTRIES / 64],
+    children: BTreeMap<usize, Table>,
+}
+
+impl Table {
+    fn has_leaf(&self, index: usize) -> bool {
+        self.leaves[index / 64] >> (index % 64) & 1 != 0
+    }
+
+    fn set_leaf(&mut self, index: usize, present: bool) {
+        let word = &mut self.leaves[index / 64];
+        *word = *word & !(1 << (index % 64)) | u64::from(present) << (index % 64);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.children.is_empty() && self.leaves == [0; ENTRIES / 64]
+    }
+
+    fn write(&self, first: usize, entries: impl Iterator<Item = u64>) -> Result<()> {
+        let mut bytes = Vec::with_capacity(8 * entries.size_hint().0);
+        entries.for_each(|entry| bytes.extend_from_slice(&entry.to_le_bytes()));
+        self.memory.write(8 * first, &bytes)
+    }
+
+    /// Cuts `range` at this table's entries: each entry's index and its part of the range.
+    fn split(&self, range: Range<u64>) -> impl Iterator<Item = (usize, Range<u64>)> + use<> {
+        let span = span(self.level);
+        (range.start / span..range.end.div_ceil(span)).map(move |entry| {
+            (
+                entry as usize % ENTRIES,
+                range.start.max(entry * span)..range.end.min((entry + 1) * span),
+            )
+        })
+    }
+
+    /// The first part of `range` that a page maps, and the whole of that page.
+    fn first_page(&self, range: Range<u64>) -> Option<Range<u64>> {
+        self.split(range).find_map(|(index, part)| {
+            if self.has_leaf(index) {
+                let start = part.start / span(self.level) * span(self.level);
+                return Some(start..start + span(self.level));
+            }
+            self.children.get(&index)?.first_page(part)
+        })
+    }
+}
+
+/// Tables that are no longer linked, but that the card may have cached. Drop this only after the
+/// TLBs have been invalidated.
+#[derive(Default)]
+#[must_use = "dropping this frees page tables that the card may still walk"]
+pub struct Retired(Vec<Table>);
+
+/// Makes tables and entries for one tile.
+struct Builder {
+    platform: &'static Platform,
+    vram: Arc<Vram>,
+    /// What an unused entry holds, by level.
+    unused: Vec<u64>,
+}
+
+impl Builder {
+    fn table(&self, level: u32) -> Result<Table> {
+        let memory = self.vram.allocate_visible(PAGE, PAGE)?;
+        let table = Table {
+            memory,
+            level,
+            leaves: [0; ENTRIES / 64],
+            children: BTreeMap::new(),
+        };
+        let unused = self.unused[level as usize];
+        if unused != 0 {
+            table.write(0, std::iter::repeat_n(unused, ENTRIES))?;
+        }
+        Ok(table)
+    }
+
+    /// The entry that points at `table`. The walker always takes it to be in VRAM.
+    fn link(&self, table: &Table) -> u64 {
+        table.memory.extent().address | PRESENT | WRITABLE | pat_bits(self.platform.pat.uncached, 0)
+    }
+
+    fn leaf_flags(&self, memory: Memory, access: Access, level: u32) -> u64 {
+        let Platform {
+            pat,
+            has_atomic_enable_bit,
+            system_atomics,
+            ..
+        } = self.platform;
+        let pat_index = match (access.cached, memory) {
+            (true, _) => pat.write_back,
+            (false, Memory::Vram) => pat.uncached,
+            (false, Memory::System) => pat.uncached_coherent,
+        };
+        let in_vram = memory == Memory::Vram;
+        [
+            (access.writable, WRITABLE),
+            (level > 0, LARGE_PAGE),
+            (in_vram, IN_VRAM),
+            (
+                *has_atomic_enable_bit && (in_vram || *system_atomics),
+                ATOMICS,
+            ),
+        ]
+        .into_iter()
+        .filter(|&(applies, _)| applies)
+        .fold(PRESENT | pat_bits(pat_index, level), |flags, (_, flag)| {
+            flags | flag
+        })
+    }
+
+    /// Maps `extent` at `address`, with the largest pages that the alignment of both allows.
+    fn map(&self, table: &mut Table, address: u64, extent: Extent, access: Access) -> Result<()> {
+        let range = address..address + extent.size;
+        let target = |at: u64| extent.address + (at - address);
+        let flags = self.leaf_flags(extent.memory, access, table.level);
+        if table.level == 0 {
+            let first = (address / PAGE) as usize % ENTRIES;
+            let count = (extent.size / PAGE) as usize;
+            (first..first + count).for_each(|index| table.set_leaf(index, true));
+            let congruent = address % PAGE_64K == extent.address % PAGE_64K;
+            let groups = range.start.next_multiple_of(PAGE_64K)..range.end / PAGE_64K * PAGE_64K;
+            let hint = |at: u64| {
+                if congruent && groups.contains(&at) {
+                    PART_OF_64K
+                } else {
+                    0
+                }
+            };
+            return table.write(
+                first,
+                range
+                    .step_by(PAGE as usize)
+                    .map(|at| target(at) | flags | hint(at)),
+            );
+        }
+
+        let span = span(table.level);
+        for (index, part) in table.split(range) {
+            let piece = Extent {
+                address: target(part.start),
+                size: part.end - part.start,
+                ..extent
+            };
+            if table.level <= HIGHEST_LEAF_LEVEL
+                && piece.size == span
+                && piece.address.is_multiple_of(span)
+            {
+                table.set_leaf(index, true);
+                table.write(index, std::iter::once(piece.address | flags))?;
+            } else if let Some(child) = table.children.get_mut(&index) {
+                self.map(child, part.start, piece, access)?;
+            } else {
+                // The card may be walking these tables, so a new one is linked only once it is full.
+                let mut child = self.table(table.level - 1)?;
+                self.map(&mut child, part.start, piece, access)?;
+                let link = self.link(&child);
+                table.children.insert(index, child);
+                table.write(index, std::iter::once(link))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn unmap(&self, table: &mut Table, range: Range<u64>, retired: &mut Retired) -> Result<()> {
+        let mut emptied: Vec<Range<usize>> = Vec::new();
+        for (index, part) in table.split(range) {
+            if let Some(child) = table.children.get_mut(&index) {
+                self.unmap(child, part, retired)?;
+                if !child.is_empty() {
+                    continue;
+                }
+                retired.0.extend(table.children.remove(&index));
+            } else if !table.has_leaf(index) {
+                continue;
+            }
+            table.set_leaf(index, false);
+            match emptied.last_mut() {
+                Some(run) if run.end == index => run.end += 1,
+                _ => emptied.push(index..index + 1),
+            }
+        }
+        let unused = self.unused[table.level as usize];
+        emptied
+            .into_iter()
+            .try_for_each(|run| table.write(run.start, std::iter::repeat_n(unused, run.len())))
+    }
+}
+
+/// One address space, as one tile sees it. Drop it only when no context uses it any more.
+pub struct Ppgtt {
+    mmio: Mmio,
+    builder: Builder,
+    root: Table,
+    /// The tables of null pages that unused entries of the upper levels point at.
+    null_tables: Vec<Table>,
+}
+
+impl Ppgtt {
+    /// Makes an empty address space.
+    pub fn new(tile: &Tile) -> Result<Self> {
+        let platform = tile.identity().platform;
+        let levels = platform.page_table_levels;
+        let mut builder = Builder {
+            platform,
+            vram: Arc::clone(tile.vram()),
+            unused: vec![0; levels as usize],
+        };
+        let mut null_tables = Vec::new();
+        if tile.identity().needs(WA_22014953428) {
+            for level in 0..levels {
+                builder.unused[level as usize] = if level <= HIGHEST_LEAF_LEVEL {
+                    builder.leaf_flags(Memory::Vram, Access::READ_WRITE, level) | NULL_PAGE
+                } else {
+                    null_tables.push(builder.table(level - 1)?);
+                    builder.link(&null_tables[null_tables.len() - 1])
+                };
+            }
+        }
+        let root = builder.table(levels - 1)?;
+        tile.mmio().publish()?;
+        Ok(Self {
+            mmio: tile.mmio().clone(),
+            builder,
+            root,
+            null_tables,
+        })
+    }
+
+    /// What a context image holds in PDP0.
+    pub fn root_descriptor(&self) -> u64 {
+        self.builder.link(&self.root)
+    }
+
+    /// Whether unmapped addresses are null pages instead of faults. The card caches null pages, so
+    /// then a new mapping needs a TLB invalidation too.
+    pub fn has_null_pages(&self) -> bool {
+        !self.null_tables.is_empty()
+    }
+
+    /// Maps `extents` one after another from `address`, where nothing may be mapped yet.
+    ///
+    /// [`Error::BadMapping`] means that nothing changed. After another error some of the range may
+    /// be mapped: undo that with [`Ppgtt::unmap`].
+    pub fn map(&mut self, address: GpuAddress, extents: &[Extent], access: Access) -> Result<()> {
+        let size = extents
+            .iter()
+            .fold(0u64, |size, extent| size.saturating_add(extent.size));
+        let range = self.checked_range(address, size)?;
+        if let Some(page) = self.root.first_page(range.clone()) {
+            return Err(refusal(
+                address,
+                size,
+                format!("{:#x} is mapped already", page.start.max(range.start)),
+            ));
+        }
+        let placed = || {
+            extents.iter().scan(range.start, |next, &extent| {
+                Some((std::mem::replace(next, *next + extent.size), extent))
+            })
+        };
+        for (at, extent) in placed() {
+            let page = if extent.memory == Memory::Vram {
+                self.builder.platform.min_vram_page
+            } else {
+                PAGE
+            };
+            if !(at | extent.address | extent.size).is_multiple_of(page) {
+                return Err(refusal(
+                    address,
+                    size,
+                    format!("this memory comes in pages of {}", Bytes(page)),
+                ));
+            }
+        }
+        placed()
+            .try_for_each(|(at, extent)| self.builder.map(&mut self.root, at, extent, access))?;
+        self.mmio.publish()
+    }
+
+    /// Unmaps whatever is mapped in a range, which must hold whole mappings.
+    ///
+    /// The card goes on using the old translations until its TLBs are invalidated.
+    pub fn unmap(&mut self, address: GpuAddress, size: u64) -> Result<Retired> {
+        let range = self.checked_range(address, size)?;
+        for edge in [range.start..range.start + PAGE, range.end - PAGE..range.end] {
+            if self
+                .root
+                .first_page(edge)
+                .is_some_and(|page| page.start < range.start || page.end > range.end)
+            {
+                return Err(refusal(
+                    address,
+                    size,
+                    "the range ends inside a large page".into(),
+                ));
+            }
+        }
+        let mut retired = Retired::default();
+        self.builder.unmap(&mut self.root, range, &mut retired)?;
+        self.mmio.publish()?;
+        Ok(retired)
+    }
+
+    fn checked_range(&self, address: GpuAddress, size: u64) -> Result<Range<u64>> {
+        let (start, bits) = (address.get(), self.builder.platform.va_bits);
+        if size == 0 || !(start | size).is_multiple_of(PAGE) {
+            return Err(refusal(
+                address,
+                size,
+                "the range must be one or more whole pages".into(),
+            ));
+        }
+        match start.checked_add(size) {
+            Some(end) if end <= 1 << bits => Ok(start..end),
+            _ => Err(refusal(
+                address,
+                size,
+                format!("this card's addresses have {bits} bits"),
+            )),
+        }
+    }
+}
+
+fn refusal(address: GpuAddress, size: u64, problem: String) -> Error {
+    Error::BadMapping {
+        address: address.get(),
+        size: Bytes(size),
+        problem,
+    }
+}
