@@ -11,6 +11,7 @@ mod generation;
 mod instruction;
 mod native;
 mod operand;
+mod restrictions;
 mod swsb;
 
 pub use instruction::*;
@@ -66,6 +67,14 @@ pub enum DecodeError {
         /// The opcode field.
         code: u8,
     },
+    /// The opcode cannot take a modifier that the instruction has.
+    #[error("`{opcode}` cannot take {modifier}")]
+    Unsupported {
+        /// The opcode.
+        opcode: Opcode,
+        /// The modifier.
+        modifier: &'static str,
+    },
     /// A field holds a value that has no meaning.
     #[error("{field} has the reserved value {value:#x}")]
     Reserved {
@@ -102,5 +111,7 @@ pub fn decode(isa: Isa, bytes: &[u8]) -> Result<Instruction, DecodeError> {
     } else {
         bits
     };
-    native::decode(generation, bits, format, length)
+    let instruction = native::decode(generation, bits, format, length)?;
+    restrictions::check(isa, &instruction)?;
+    Ok(instruction)
 }

@@ -37,7 +37,7 @@ fn three_pipes(opcode: Opcode, bits: u32) -> Option<Swsb> {
         0x30..=0x3f => token(TokenUse::Source, id),
         0x40..=0x4f => token(TokenUse::Set, id),
         0x50..=0x57 => distance(Pipe::Long, bits),
-        0x80.. => {
+        0x90.. => {
             let (pipe, usage) = match opcode {
                 Opcode::Send(_) | Opcode::Sendc(_) => (Pipe::All, TokenUse::Set),
                 Opcode::Math(_) | Opcode::Dpas(_) | Opcode::Dpasw(_) => {
@@ -67,7 +67,7 @@ fn four_pipes(opcode: Opcode, bits: u32) -> Option<Swsb> {
         0xc0..=0xdf => token(Set, id),
         // `{NoAccSBSet}` waits for nothing.
         0xf0 => Swsb::default(),
-        0x100.. => {
+        0x100.. if bits >> 5 & 7 != 0 => {
             let meanings = match opcode {
                 Opcode::Send(_) | Opcode::Sendc(_) => [(All, Set), (Float, Set), (Integer, Set)],
                 Opcode::Dpas(_) => [(Inferred, Set), (Inferred, Source), (Inferred, Destination)],

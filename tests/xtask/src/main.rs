@@ -22,6 +22,8 @@ enum Task {
     Kernels(kernels::Selection),
     /// Record PoCL's results for the test kernels
     RecordResults(kernels::Selection),
+    /// Compare the model's instruction decoder with iga64
+    CheckDecoder(kernels::Selection),
     /// Compare `tilewright run` with PoCL
     CheckResults(kernels::results::Check),
     #[command(hide = true)]
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
         Task::IntelTools => intel::print_tools(),
         Task::Kernels(selection) => kernels::rebuild(&selection),
         Task::RecordResults(selection) => kernels::results::record(&selection),
+        Task::CheckDecoder(selection) => kernels::decoder::check(&selection),
         Task::CheckResults(options) => kernels::results::check(&options),
         Task::RunOnPocl { source, results } => kernels::pocl::run(&source, &results),
         Task::Lab(task) => task.run(),

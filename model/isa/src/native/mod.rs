@@ -7,7 +7,7 @@ use crate::bits::{Bits, Field, reserved};
 use crate::generation::{Format, Generation};
 use crate::{
     Branch, Condition, DecodeError, Descriptor, Flag, Instruction, Isa, MathFunction, Message,
-    Opcode, Operand, Predicate, Sfid, Swsb, SyncFunction, Systolic, swsb,
+    Opcode, Operand, Predicate, Sfid, Swsb, SyncFunction, Systolic, Type, swsb,
 };
 
 const PREDICATE_INVERT: u32 = 28;
@@ -100,6 +100,15 @@ pub(crate) fn decode(
             instruction.dst = word.whole_register(&operands::DST)?;
             set_sources(&mut instruction, 2, |index| {
                 word.whole_register(&operands::SOURCES[index])
+            })?;
+        }
+        // Before Xe-HPC, a source that is no immediate is null whatever its fields say.
+        Format::Sync if !generation.wide && !word.source_is_immediate(0) => {
+            set_sources(&mut instruction, 1, |_| {
+                Ok(Operand {
+                    ty: Type::UB,
+                    ..Operand::NULL
+                })
             })?;
         }
         Format::Sync => set_sources(&mut instruction, 1, |index| word.basic_source(index))?,

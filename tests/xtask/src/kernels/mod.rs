@@ -1,5 +1,7 @@
 //! Compiling the repository's OpenCL C, and checking the model against outside software with it.
 
+pub mod decoder;
+mod iga_json;
 pub mod pocl;
 pub mod results;
 
