@@ -1,6 +1,6 @@
 //! The modifiers that each opcode cannot take (IGC visa/iga/IGALibrary/Models/bxml).
 
-use crate::{DecodeError, Instruction, Isa, Location, Opcode::*, SyncFunction};
+use crate::{DecodeError, Instruction, Isa, Location, Opcode::*};
 
 pub(crate) fn check(isa: Isa, instruction: &Instruction) -> Result<(), DecodeError> {
     let opcode = instruction.opcode;
@@ -28,13 +28,10 @@ pub(crate) fn check(isa: Isa, instruction: &Instruction) -> Result<(), DecodeErr
     let no_source_modifiers = counts_or_moves_bits
         || matches!(opcode, Addc | Dp4a | Rol | Ror | Srnd | Subb | Sync(_))
         || (opcode == Lzd && isa == Isa::Xe2);
-    let no_predicate = match opcode {
-        Sync(SyncFunction::Bar) => isa == Isa::XeHpg,
-        _ => matches!(
-            opcode,
-            Csel | Dpas(_) | Dpasw(_) | Else | Endif | Srnd | Sync(_)
-        ),
-    };
+    let no_predicate = matches!(
+        opcode,
+        Csel | Dpas(_) | Dpasw(_) | Else | Endif | Srnd | Sync(_)
+    );
 
     let modified = instruction
         .sources()

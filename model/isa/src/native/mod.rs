@@ -141,6 +141,11 @@ impl Word {
             Format::Sync => Opcode::Sync(self.sync_function()?),
             Format::Send { conditional: false } => Opcode::Send(self.message()?),
             Format::Send { conditional: true } => Opcode::Sendc(self.message()?),
+            Format::Systolic { .. }
+                if self.generation.wide && self.bits.get(SYSTOLIC_DEPTH) == 0 =>
+            {
+                return Err(reserved("the systolic depth", 0u8));
+            }
             Format::Systolic { wide } => {
                 let shape = Systolic {
                     depth: 1 << self.bits.get(SYSTOLIC_DEPTH),
@@ -315,7 +320,10 @@ impl Word {
         let sfid = [
             Null, Ugml, Smpl, Gtwy, Dc2, Rc, Urb, Btd, Rta, Dcro, Dc0, Pixi, Dc1, Tgm, Slm, Ugm,
         ][code as usize];
-        if sfid == Ugml && generation.isa == Isa::XeHpg {
+        if matches!(
+            (sfid, generation.isa),
+            (Ugml, Isa::XeHpg) | (Dcro, Isa::Xe2)
+        ) {
             return Err(reserved("the shared function", code));
         }
         let extended = bits.gather(EXTENDED) << 11;
