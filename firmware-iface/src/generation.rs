@@ -1,0 +1,70 @@
+//! What the firmware's interface does differently on each generation.
+
+use tilewright_hal::{Family, Identity, Mmio};
+
+use crate::Result;
+use crate::context::layout::{self, Layout};
+use crate::power::{self, Frequencies};
+
+pub(crate) struct Generation {
+    /// The GuC image's path below the firmware folder.
+    pub firmware: &'static str,
+    /// Whether GuC's own accesses take a MOCS index (Linux xe `xe_guc.c`, `guc_prepare_xfer`).
+    pub shim_takes_mocs: bool,
+    /// Whether GuC can switch out a context whose semaphore wait fails while others are ready
+    /// (`xe_guc.c`, `supports_dynamic_ics`).
+    pub switches_on_failed_wait: bool,
+    /// Whether the GT may sleep in RC6 (`xe_guc_rc.c`).
+    pub sleeps: bool,
+    /// The lowest clock to run at while active (`xe_guc_pc.c`, `BMG_MIN_FREQ`).
+    pub active_floor_mhz: u32,
+    pub read_frequencies: fn(&Mmio) -> Result<Frequencies>,
+    pub contexts: &'static Layout,
+}
+
+// The file names are those of Linux xe `xe_uc_fw.c`, and for PVC of
+// intel-gpu-i915-backports `gt/uc/intel_uc_fw.c`.
+const DG2: Generation = Generation {
+    firmware: "i915/dg2_guc_70.bin",
+    shim_takes_mocs: false,
+    switches_on_failed_wait: false,
+    sleeps: true,
+    active_floor_mhz: 0,
+    read_frequencies: power::dg2_frequencies,
+    contexts: &layout::XE_HP,
+};
+
+const PVC: Generation = Generation {
+    firmware: "i915/pvc_guc_70.33.0.bin",
+    shim_takes_mocs: true,
+    switches_on_failed_wait: true,
+    sleeps: false,
+    active_floor_mhz: 0,
+    read_frequencies: power::pvc_frequencies,
+    contexts: &layout::XE_HP,
+};
+
+const BMG: Generation = Generation {
+    firmware: "xe/bmg_guc_70.bin",
+    shim_takes_mocs: true,
+    switches_on_failed_wait: true,
+    sleeps: true,
+    active_floor_mhz: 1200,
+    read_frequencies: power::xe2_frequencies,
+    contexts: &layout::XE2,
+};
+
+impl Generation {
+    pub fn of(identity: &Identity) -> &'static Self {
+        match identity.platform.family {
+            Family::Dg2 => &DG2,
+            Family::Pvc => &PVC,
+            Family::Bmg => &BMG,
+        }
+    }
+}
+
+/// The path of a card's GuC image below the system's firmware folder.
+pub fn firmware_name(identity: &Identity) -> &'static str {
+    Generation::of(identity).firmware
+}
