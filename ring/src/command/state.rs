@@ -50,7 +50,7 @@ pub(crate) const fn base_addresses(base: GpuAddress, mocs: Mocs, l1: L1Policy) -
     let (heap_low, heap_high) = (low(base.0) | mocs.field() << 4 | MODIFY, high(base.0));
     let stateless = mocs.field() << 16 | (l1 as u32) << 23;
     let size = WHOLE_WINDOW | MODIFY;
-    let last_bindless_surface = (SurfaceState::WINDOW / SurfaceState::BYTES as u64 - 1) as u32;
+    let last_bindless_surface = (WHOLE_WINDOW / SurfaceState::BYTES as u32) - 1;
     let mut command = [0; 22];
     command[0] = pipeline(0, 1, 1, 22);
     command[3] = stateless;
@@ -120,8 +120,8 @@ pub(crate) enum SurfaceKind {
 impl SurfaceState {
     /// The size and alignment of one.
     pub const BYTES: usize = size_of::<Self>();
-    /// How far from the heap's base a kernel can reach one: Xe-HPG's messages hold a 20-bit index.
-    pub const WINDOW: u64 = 64 << 20;
+    /// How far from the heap's base a scratch surface can be: `CFE_STATE` has a 22-bit index.
+    pub const WINDOW: u64 = 256 << 20;
 
     /// `elements` elements, each `pitch` bytes after the last.
     pub(crate) const fn new(

@@ -95,8 +95,8 @@ impl ComputeUnits {
     }
 
     /// The size of an EU register in bytes.
-    pub fn register_bytes(&self) -> u32 {
-        self.rules.register_bytes
+    pub fn register_bytes(generation: Generation) -> u32 {
+        Rules::of(generation).register_bytes
     }
 
     /// The alignment of a payload in host memory: no two may share a line of the GPU's caches.
@@ -112,7 +112,12 @@ impl ComputeUnits {
 
     /// How many threads' worth of scratch or private memory a kernel can address.
     pub fn thread_slots(&self) -> u32 {
-        self.positions * self.threads_per_xe_core * self.rules.scratch_factor
+        self.positions * self.threads_per_xe_core * self.rules.slots_per_thread
+    }
+
+    /// The size of a scratch slot's memory.
+    pub fn scratch_bytes(&self, bytes_per_thread: u32) -> u64 {
+        u64::from(self.thread_slots() * self.rules.scratch_margin) * u64::from(bytes_per_thread)
     }
 
     /// The two surfaces, adjacent in the heap, through which threads reach their scratch.
@@ -157,7 +162,7 @@ impl ComputeUnits {
 /// One slot of scratch memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scratch {
-    /// [`ComputeUnits::thread_slots`] times `bytes_per_thread` bytes of VRAM.
+    /// [`ComputeUnits::scratch_bytes`] of VRAM.
     pub memory: GpuAddress,
     /// A power of two from 64 up, or zero for an unused slot.
     pub bytes_per_thread: u32,

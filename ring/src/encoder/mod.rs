@@ -72,7 +72,7 @@ impl Encoder {
     ///
     /// `fence_page` is 4 KiB of host memory, aligned, that the GPU may write. `heap` is aligned
     /// likewise; the next [`Self::HEAP_BYTES`] hold all code and payloads, and the next
-    /// [`SurfaceState::WINDOW`](crate::SurfaceState::WINDOW) all surface states. A compute queue
+    /// [`SurfaceState::WINDOW`](crate::SurfaceState::WINDOW) the surfaces of scratch. A compute queue
     /// also needs [`Self::set_compute_state`] before its first launch.
     pub fn prologue(&self, batch: &mut Batch, heap: GpuAddress, fence_page: GpuAddress) {
         if self.rules.acquire == Acquire::Fence {

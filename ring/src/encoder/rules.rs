@@ -75,8 +75,10 @@ pub(super) struct Rules {
     /// The size of a cache line of system memory.
     pub payload_alignment: usize,
     pub code_padding: usize,
-    /// Scratch slots of an EU, over its threads.
-    pub scratch_factor: u32,
+    /// Thread IDs of an EU, over its threads (`getThreadEuRatioForScratch`).
+    pub slots_per_thread: u32,
+    /// Scratch memory, over what its surface describes (`adjustScratchSize`).
+    pub scratch_margin: u32,
     pub blitter: Blitter,
     pub blit_flush: FlushDw,
     /// Whether each flush needs a plain one before it.
@@ -121,7 +123,8 @@ static XE_HPG: Rules = Rules {
     register_bytes: 32,
     payload_alignment: 64,
     code_padding: 512,
-    scratch_factor: 1,
+    slots_per_thread: 1,
+    scratch_margin: 1,
     blitter: Blitter::Block(Mocs(1)),
     blit_flush: FlushDw::new().with_flush_llc(true).with_flush_ccs(true),
     doubles_blit_flush: true,
@@ -148,7 +151,8 @@ static XE_HPC: Rules = Rules {
     register_bytes: 64,
     payload_alignment: 64,
     code_padding: 3584,
-    scratch_factor: 2,
+    slots_per_thread: 2,
+    scratch_margin: 1,
     blitter: Blitter::Linear {
         copy_mocs: Mocs(1).field(),
         fill_mocs: Mocs(2).field(),
@@ -187,7 +191,8 @@ static XE2_HPG: Rules = Rules {
     register_bytes: 64,
     payload_alignment: 256,
     code_padding: 3584,
-    scratch_factor: 2,
+    slots_per_thread: 1,
+    scratch_margin: 2,
     blitter: Blitter::Linear {
         copy_mocs: 0,
         fill_mocs: 0,

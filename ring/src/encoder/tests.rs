@@ -49,7 +49,8 @@ fn launch(generation: Generation, shape: GroupShape, count: [u32; 3]) -> Vec<u32
         cooperative: false,
     };
     encode(generation, EngineClass::Compute, |encoder, batch| {
-        let inline = |data: &mut [u32; 8]| data[3..6].copy_from_slice(&shape.size);
+        let [x, y, z] = shape.size;
+        let inline = &[0, 0, 0, x, y, z, 0, 0];
         encoder.launch(
             batch,
             &walker,

@@ -285,7 +285,7 @@ impl Encoder {
     /// Runs `grid`, with its payload at this offset in the heap. If the kernel may write host
     /// memory, say so, and the host sees those writes before the post-sync's.
     ///
-    /// `inline_data` fills in the arguments that travel in the command.
+    /// `inline_data` is the arguments that travel in the command.
     #[inline(always)]
     #[expect(
         clippy::too_many_arguments,
@@ -297,7 +297,7 @@ impl Encoder {
         walker: &Walker,
         grid: Grid,
         payload_offset: u32,
-        inline_data: impl FnOnce(&mut [u32; 8]),
+        inline_data: &[u32; 8],
         writes_host_memory: bool,
         post_sync: PostSync,
     ) {
@@ -321,9 +321,7 @@ impl Encoder {
         if walker.split_unit != 0 || groups > walker.resident_groups.into() {
             walker.tune(words, grid.count, groups);
         }
-        if let Some(inline) = words[descriptor + INLINE_DATA..].first_chunk_mut() {
-            inline_data(inline);
-        }
+        words[descriptor + INLINE_DATA..][..8].copy_from_slice(inline_data);
 
         let release = if writes_host_memory {
             rules.release
