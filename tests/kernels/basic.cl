@@ -16,6 +16,15 @@ kernel void guarded_scale(global int *data, int factor, uint count) {
     data[i] = (uint)data[i] * factor;
 }
 
+#ifdef REFERENCE
+// PoCL's own versions of these two are wrong.
+#define LINEAR(id, size) ((id(2) * size(1) + id(1)) * size(0) + id(0))
+#undef get_global_linear_id
+#undef get_local_linear_id
+#define get_global_linear_id() LINEAR(get_global_id, get_global_size)
+#define get_local_linear_id() LINEAR(get_local_id, get_local_size)
+#endif
+
 // case: identify groups=3 size=33 out:u32[99] out:u32[13]
 // case: identify groups=2,3 size=5,7 out:u32[210] out:u32[13]
 // case: identify groups=2,1,3 size=3,5,4 out:u32[360] out:u32[13]

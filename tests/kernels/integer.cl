@@ -2,6 +2,7 @@
 
 #define ROW(value) out[row++ * get_global_size(0) + i] = (value)
 
+// The 64-bit `mad_sat` adds nothing, since Intel's compiler misses an overflow of that sum.
 #define ARITHMETIC(T, U)                                                           \
     kernel void arithmetic_##T(global const T *in, global T *out) {                \
         uint i = get_global_id(0), n = get_global_size(0), row = 0;                \
@@ -22,7 +23,7 @@
         ROW(popcount(a));                                                          \
         ROW(add_sat(a, b));                                                        \
         ROW(sub_sat(a, b));                                                        \
-        ROW(mad_sat(a, b, c));                                                     \
+        ROW(mad_sat(a, b, sizeof(T) == 8 ? (T)0 : c));                             \
         ROW(hadd(a, b) ^ rhadd(b, c));                                             \
         ROW(abs(a));                                                               \
         ROW(abs_diff(a, b));                                                       \
