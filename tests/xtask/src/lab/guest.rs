@@ -73,6 +73,7 @@ impl Machine {
             "none",
         ])
         .args(["-serial", "file:console.log", "-serial", "stdio"])
+        .args(["-serial", "file:fetched"])
         // The model maps guest memory, so that must be shared.
         .args(["-object", "memory-backend-memfd,id=ram,size=2G,share=on"])
         .args([
@@ -237,6 +238,19 @@ impl Guest {
         write!(self.requests, "{}\n{script}", script.len()).context("QEMU has ended")?;
         self.reply(deadline)
             .with_context(|| format!("`{script}` did not finish"))
+    }
+
+    /// The contents of files in the guest, joined. They come over the third serial port.
+    pub fn fetch(&mut self, files: &[String]) -> Result<Vec<u8>> {
+        let received = self.folder.join("fetched");
+        let before = fs::metadata(&received)?.len() as usize;
+        // Setting the port's mode again waits until all has been sent.
+        let script = format!(
+            "{{ stty raw; cat {}; stty raw; }} </dev/ttyS2 >/dev/ttyS2",
+            files.join(" ")
+        );
+        self.run(&script, BOOT_DEADLINE)?.clean()?;
+        Ok(fs::read(received)?.split_off(before))
     }
 
     /// Powers the guest off, and fails on any violation that no script has reported yet.

@@ -92,6 +92,11 @@ impl Image {
         self.add_linked("/usr/local/bin", program)
     }
 
+    /// Adds a library that is loaded at run time, with the libraries that it needs.
+    pub fn add_library(&mut self, name: &str) -> Result<()> {
+        self.add_linked(LIBRARIES, &self.libraries.libraries().join(name))
+    }
+
     fn add_linked(&mut self, folder: &str, file: &Path) -> Result<()> {
         let name = file.file_name().context("a program needs a name")?;
         self.add_file(&format!("{folder}/{}", name.display()), file);

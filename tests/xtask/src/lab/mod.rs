@@ -1,13 +1,20 @@
 //! The lab: QEMU guests in which outside software meets the driver and the model.
 
+mod cases;
+mod compare;
 mod guest;
+mod igt;
 mod image;
 mod kernel;
+mod list;
 mod model;
 mod report;
+mod runtime;
 mod shell;
 mod software;
+mod trace;
 mod vfio;
+mod xe;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -17,6 +24,8 @@ use clap::Subcommand;
 pub enum Task {
     /// Our driver on Linux's vfio-pci and IOMMU, with Debian's GuC firmware
     Vfio,
+    /// Linux's xe, IGT and Intel's runtime on the model, and our driver beside them
+    Xe(xe::Options),
     /// Run your own scripts in a guest
     Run(shell::Options),
 }
@@ -26,6 +35,7 @@ impl Task {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Vfio => vfio::run(),
+            Self::Xe(options) => xe::run(&options),
             Self::Run(options) => shell::run(&options),
         }
     }

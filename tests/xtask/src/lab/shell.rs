@@ -15,7 +15,7 @@ use super::software;
 enum Driver {
     /// vfio-pci with every card bound, and the `tilewright` command
     Vfio,
-    /// Linux's xe, loaded, and each IGT program that a script names
+    /// Linux's xe, loaded, with `ze-run` and each IGT program if a script names them
     Xe,
 }
 
@@ -26,7 +26,7 @@ pub struct Options {
     /// Shell scripts, run in turn in one boot
     scripts: Vec<String>,
     /// The cards to plug in, with the model's options: b580+bar=256MiB+trace=FILE
-    #[arg(long, value_delimiter = ',', num_args = 0.., default_value = "b580")]
+    #[arg(long, value_delimiter = ',', default_value = "b580")]
     cards: Vec<String>,
     /// The IOMMU's address width (39 or 48), or 0 for no IOMMU [default: 48 for vfio, 0 for xe]
     #[arg(long, value_name = "BITS")]
@@ -65,6 +65,13 @@ pub fn run(options: &Options) -> Result<()> {
             let programs: BTreeSet<&str> = words.filter(|word| word.starts_with("xe_")).collect();
             if !programs.is_empty() {
                 software::add_igt(&mut image, programs)?;
+            }
+            if options
+                .scripts
+                .iter()
+                .any(|script| script.contains("ze-run"))
+            {
+                software::add_intel_runtime(&mut image)?;
             }
             (image, "load_xe".to_owned(), 0)
         }

@@ -1,12 +1,32 @@
 //! The programs that go into a guest.
 
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
 use anyhow::{Result, ensure};
 
 use super::image::Image;
-use crate::debian::{self, Package, Suite};
+use crate::debian::{self, Package, Root, Suite};
+use crate::process::output;
 use crate::workspace;
 
 const IGT: Package = Package::new("igt-gpu-tools-tests", "2.5");
+const IGT_PROGRAMS: &str = "usr/libexec/igt-gpu-tools";
+const INTEL_RUNTIME: &[Package] = &[
+    Package::new("libze-intel-gpu1", "26.27"),
+    Package::new("libze-dev", "1.32"),
+    Package::new("libigc2", "2.40"),
+    Package::new("linux-libc-dev", "6.16"),
+];
+const INTEL_DRIVER: &str = "libze_intel_gpu.so.1";
+/// Intel's driver would stop its ring after 5 idle milliseconds, which under emulation is always.
+/// It would also do small copies on the CPU, and keep a cache in the user's home.
+pub const INTEL_SETTINGS: [(&str, &str); 4] = [
+    ("NEOReadDebugKeys", "1"),
+    ("EnableDirectSubmissionController", "0"),
+    ("ExperimentalCopyThroughLock", "0"),
+    ("NEO_CACHE_PERSISTENT", "0"),
+];
 
 /// A guest with `vfio-pci` and our command.
 pub fn tilewright() -> Result<Image> {
@@ -30,9 +50,64 @@ pub fn xe() -> Result<Image> {
 pub fn add_igt<'a>(image: &mut Image, programs: impl IntoIterator<Item = &'a str>) -> Result<()> {
     let root = debian::install(Suite::SID, &[IGT])?;
     for program in programs {
-        let path = root.join("usr/libexec/igt-gpu-tools").join(program);
+        let path = root.join(IGT_PROGRAMS).join(program);
         ensure!(path.exists(), "IGT has no program {program}");
         image.add_program(&path)?;
     }
     Ok(())
+}
+
+/// One of IGT's programs on the host, where it can list its subtests.
+pub fn igt_command(program: &str) -> Result<Command> {
+    Ok(debian::install(Suite::SID, &[IGT])?.command(Path::new(IGT_PROGRAMS).join(program)))
+}
+
+/// Adds Intel's Level Zero driver to a guest, with our client `ze-run`.
+pub fn add_intel_runtime(image: &mut Image) -> Result<()> {
+    image.add_program(&client(&debian::install(Suite::SID, INTEL_RUNTIME)?)?)?;
+    image.add_library(INTEL_DRIVER)?;
+    // The driver gets its preemption routine from the compiler.
+    image.add_library("libigc.so.2")
+}
+
+/// `ze-run` on the host, with Intel's driver talking to `tests/lab/xe-recorder.c`.
+pub fn intel_runtime_on_recorder() -> Result<Command> {
+    let root = debian::install(Suite::SID, INTEL_RUNTIME)?;
+    let recorder = compile(
+        &root,
+        "xe-recorder",
+        &["-shared", "-fPIC", "-U_FORTIFY_SOURCE"],
+    )?;
+    let mut command = root.loader();
+    command
+        .env("ZE_ENABLE_ALT_DRIVERS", root.libraries().join(INTEL_DRIVER))
+        .envs(INTEL_SETTINGS)
+        .arg("--preload")
+        .args([recorder, client(&root)?]);
+    Ok(command)
+}
+
+fn client(root: &Root) -> Result<PathBuf> {
+    let loader = root.libraries().join("libze_loader.so.1");
+    compile(
+        root,
+        "ze-run",
+        &[&loader.to_string_lossy(), "-Wl,--allow-shlib-undefined"],
+    )
+}
+
+/// Compiles `tests/lab/NAME.c`.
+fn compile(root: &Root, name: &str, options: &[&str]) -> Result<PathBuf> {
+    let built = workspace::target().join("lab").join(name);
+    // The system's own headers come first, since the result is linked with the system's C library.
+    output(
+        Command::new("cc")
+            .args(["-O1", "-Wall", "-Wextra", "-Werror", "-idirafter"])
+            .arg(root.join("usr/include"))
+            .arg(workspace::root().join(format!("tests/lab/{name}.c")))
+            .args(options)
+            .arg("-o")
+            .arg(&built),
+    )?;
+    Ok(built)
 }

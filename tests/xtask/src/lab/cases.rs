@@ -1,0 +1,125 @@
+//! The test kernels' cases, as files and command lines that either runtime can run.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use tilewright_corpus::{Argument, Case, Family, Outputs, Source};
+
+/// One case, with its input files written.
+pub struct Launch<'a> {
+    /// `SOURCE.KERNEL.INDEX`.
+    pub name: String,
+    /// The arguments of `tilewright run`, with file names relative to the folder of the inputs.
+    pub words: Vec<String>,
+    /// The files that hold the results afterwards.
+    pub outputs: Vec<String>,
+    case: &'a Case,
+    expected: Outputs,
+}
+
+impl Launch<'_> {
+    /// Whether `tilewright run` has a notation for each argument: it has none for a structure.
+    pub fn fits_the_command(&self) -> bool {
+        !self.words.iter().any(|word| word.starts_with("bytes:"))
+    }
+
+    /// Compares the output files' contents, joined, with PoCL's results.
+    pub fn check(&self, mut bytes: &[u8]) -> Result<()> {
+        let wanted: usize = self.expected.iter().map(Vec::len).sum();
+        ensure!(
+            bytes.len() == wanted,
+            "{}: {} bytes of output, not {wanted}",
+            self.name,
+            bytes.len()
+        );
+        let parts = self
+            .expected
+            .iter()
+            .filter_map(|part| bytes.split_off(..part.len()));
+        let actual: Outputs = parts.map(<[u8]>::to_vec).collect();
+        self.case
+            .compare(&self.expected, &actual)
+            .map_err(|error| error.context(self.name.clone()))
+    }
+}
+
+/// The cases of one source file.
+pub struct Batch<'a> {
+    pub source: String,
+    pub launches: Vec<Launch<'a>>,
+}
+
+/// The sources with cases for a family. The simplest comes first, to be a bring-up's first kernel.
+pub fn sources(family: Family) -> Result<Vec<Source>> {
+    let mut sources = Source::corpus()?;
+    sources.retain(|source| source.families.contains(&family) && !source.cases.is_empty());
+    sources.sort_by_key(|source| source.name() != "basic");
+    Ok(sources)
+}
+
+/// Makes `folder` hold only the sources' binaries and the inputs of their cases.
+pub fn write<'a>(sources: &'a [Source], family: Family, folder: &Path) -> Result<Vec<Batch<'a>>> {
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
+    }
+    fs::create_dir_all(folder)?;
+    sources
+        .iter()
+        .map(|source| write_source(source, family, folder))
+        .collect()
+}
+
+fn write_source<'a>(source: &'a Source, family: Family, folder: &Path) -> Result<Batch<'a>> {
+    let module = format!("{}.zebin", source.name());
+    fs::copy(source.zebin(family), folder.join(&module))?;
+    let extent = |[x, y, z]: [u32; 3]| format!("{x},{y},{z}");
+    let mut launches = Vec::new();
+    for (index, (case, expected)) in source
+        .cases
+        .iter()
+        .zip(source.read_results(&source.results())?)
+        .enumerate()
+    {
+        let name = format!("{}.{}.{index}", source.name(), case.kernel);
+        let mut words = vec![module.clone(), case.kernel.clone()];
+        words.extend(["--groups".to_owned(), extent(case.groups)]);
+        words.extend(["--group-size".to_owned(), extent(case.group_size)]);
+        let mut outputs = Vec::new();
+        for (position, argument) in case.arguments.iter().enumerate() {
+            words.push(match argument {
+                Argument::Buffer(buffer) => {
+                    let file = format!("{name}.{position}");
+                    fs::write(folder.join(&file), &buffer.initial)?;
+                    outputs.extend(buffer.is_output.then(|| file.clone()));
+                    format!("{}:{file}", if buffer.is_output { "inout" } else { "in" })
+                }
+                Argument::Local(bytes) => format!("local:{bytes}"),
+                Argument::Value(bytes) => scalar(bytes),
+            });
+        }
+        launches.push(Launch {
+            name,
+            words,
+            outputs,
+            case,
+            expected,
+        });
+    }
+    Ok(Batch {
+        source: source.name(),
+        launches,
+    })
+}
+
+fn scalar(bytes: &[u8]) -> String {
+    if let Ok(bytes) = bytes.try_into() {
+        format!("u32:{}", u32::from_le_bytes(bytes))
+    } else if let Ok(bytes) = bytes.try_into() {
+        format!("u64:{}", u64::from_le_bytes(bytes))
+    } else {
+        bytes.iter().fold("bytes:".to_owned(), |text, byte| {
+            format!("{text}{byte:02x}")
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! What a driver did, in a form that two drivers can share.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use super::layout::Layout;
+
+type Values = BTreeSet<String>;
+type Fields = BTreeMap<String, Values>;
+
+/// For each subject (a register, a message, a command), the values that each of its fields took.
+#[derive(Default)]
+pub struct Facts(BTreeMap<String, Fields>);
+
+impl Facts {
+    /// Notes one value of a field. A subject with a single value has a field with no name.
+    pub fn note(&mut self, subject: impl Display, field: impl Display, value: impl Display) {
+        let fields = self.0.entry(subject.to_string()).or_default();
+        fields
+            .entry(field.to_string())
+            .or_default()
+            .insert(value.to_string());
+    }
+
+    /// Notes each field of a structure.
+    pub fn note_all(&mut self, subject: impl Display, layout: Layout, dwords: &[u32]) {
+        let subject = subject.to_string();
+        self.0.entry(subject.clone()).or_default();
+        for (field, value) in super::layout::decode(layout, dwords) {
+            self.note(&subject, field, value);
+        }
+    }
+
+    /// The number of fields that both sides have with the same values, and a line for each
+    /// difference: `subject field: theirs -> ours`.
+    pub fn compare(theirs: &Self, ours: &Self) -> (usize, Vec<String>) {
+        let mut same = 0;
+        let mut differences = Vec::new();
+        for subject in keys(&theirs.0, &ours.0) {
+            let (theirs, ours) = (theirs.0.get(subject), ours.0.get(subject));
+            let (Some(theirs), Some(ours)) = (theirs, ours) else {
+                differences.push(format!(
+                    "{subject}: {} -> {}",
+                    summary(theirs),
+                    summary(ours)
+                ));
+                continue;
+            };
+            for field in keys(theirs, ours) {
+                let (theirs, ours) = (theirs.get(field), ours.get(field));
+                if theirs == ours {
+                    same += 1;
+                } else {
+                    let name = format!("{subject} {field}");
+                    differences.push(format!(
+                        "{}: {} -> {}",
+                        name.trim_end(),
+                        show(theirs),
+                        show(ours)
+                    ));
+                }
+            }
+        }
+        (same, differences)
+    }
+}
+
+fn keys<'a, V>(a: &'a BTreeMap<String, V>, b: &'a BTreeMap<String, V>) -> BTreeSet<&'a String> {
+    a.keys().chain(b.keys()).collect()
+}
+
+fn show(values: Option<&Values>) -> String {
+    values.map_or_else(
+        || "none".to_owned(),
+        |values| Vec::from_iter(values.iter().cloned()).join(", "),
+    )
+}
+
+/// A subject that only one side has.
+fn summary(fields: Option<&Fields>) -> String {
+    match fields {
+        Some(fields) if !fields.contains_key("") => "used".to_owned(),
+        _ => show(fields.and_then(|fields| fields.get(""))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Facts;
+
+    #[test]
+    fn a_changed_value_and_a_missing_subject_are_differences() {
+        let (mut theirs, mut ours) = (Facts::default(), Facts::default());
+        for (facts, size) in [(&mut theirs, 1), (&mut ours, 2)] {
+            facts.note("message", "kind", 7);
+            facts.note("message", "size", size);
+        }
+        theirs.note("register", "", 5);
+        ours.note("command", "flag", 1);
+        let (same, differences) = Facts::compare(&theirs, &ours);
+        assert_eq!(same, 1);
+        assert_eq!(
+            differences,
+            [
+                "command: none -> used",
+                "message size: 1 -> 2",
+                "register: 5 -> none"
+            ]
+        );
+    }
+}
