@@ -29,7 +29,7 @@ pub mod interrupt {
 /// # Safety
 ///
 /// A pointer from [`Card::page`] must be aligned to, and valid for, [`PAGE_BYTES`] bytes (for
-/// writes too, if asked for) until the card next calls [`crate::Engines::forget_host_pointers`].
+/// writes too, if asked for) until the [`crate::Engines`] method that asked has returned.
 pub unsafe trait Card {
     /// The host memory behind the page at `address`, which is page aligned.
     ///

@@ -1,8 +1,8 @@
 //! A tile's engines, as GuC's scheduler and the register file drive them.
 
-use std::collections::HashMap;
-
-use crate::{Card, Counters, EngineId, Mistake, Platform};
+use crate::port::{Port, Tile};
+use crate::streamer::Streamer;
+use crate::{Card, Counters, EngineId, Platform};
 
 /// The descriptor that names a context to an engine, as given to GuC at registration: the GGTT
 /// address of the image in bits 31:12, and flags below (Linux xe `xe_lrc.c`).
@@ -48,8 +48,8 @@ pub enum Status {
     },
     /// The budget ran out.
     Busy,
-    /// Nothing can happen until memory or a register changes: a semaphore wait has failed, and
-    /// no walker or blit is left to run.
+    /// Nothing can happen until memory or a register changes: the command streamer is waiting,
+    /// and any threads that are left only poll.
     Blocked {
         /// The context lets the scheduler switch it out at once; otherwise it keeps the engine
         /// until its timeslice ends.
@@ -82,69 +82,104 @@ pub enum Invalidation {
 }
 
 /// All the engines of one tile, with the TLBs and Xe cores that they share.
+///
+/// # Panics
+///
+/// Methods that take an [`EngineId`] panic if the [`Platform`] does not list it.
 pub struct Engines {
-    platform: Platform,
-    registers: HashMap<u32, u32>,
-    counters: Counters,
+    tile: Tile,
+    streamers: Vec<Streamer>,
 }
 
 impl Engines {
     /// Engines as they are after a GT reset. `seed` varies their timing.
-    pub fn new(platform: Platform, _seed: u64) -> Self {
+    pub fn new(platform: Platform, seed: u64) -> Self {
+        let streamers = platform
+            .engines
+            .iter()
+            .map(|_| Streamer::new(platform.generation))
+            .collect();
         Self {
-            platform,
-            registers: HashMap::new(),
-            counters: Counters::default(),
+            tile: Tile::new(platform, seed),
+            streamers,
         }
     }
 
+    fn index(&self, engine: EngineId) -> usize {
+        let index = self
+            .tile
+            .platform
+            .engines
+            .iter()
+            .position(|&id| id == engine);
+        index.unwrap_or_else(|| panic!("this tile has no {engine}"))
+    }
+
     /// Gives an idle engine a context, which the next [`Engines::run`] restores.
-    pub fn load(&mut self, _engine: EngineId, _context: ContextDescriptor) {}
+    pub fn load(&mut self, engine: EngineId, context: ContextDescriptor) {
+        let index = self.index(engine);
+        self.streamers[index].load(context);
+    }
 
     /// Makes the next [`Engines::run`] take the ring's tail from the loaded context's image.
-    pub fn take_tail(&mut self, _engine: EngineId) {}
+    pub fn take_tail(&mut self, engine: EngineId) {
+        let index = self.index(engine);
+        self.streamers[index].take_tail();
+    }
 
     /// Runs an engine for about `budget` nanoseconds of model time, or until it cannot go on.
-    pub fn run(&mut self, card: &mut dyn Card, _engine: EngineId, _budget: u64) -> Status {
-        card.violation(Mistake::NotImplemented.with("running a context"));
-        Status::Hung
+    pub fn run(&mut self, card: &mut dyn Card, engine: EngineId, budget: u64) -> Status {
+        let index = self.index(engine);
+        self.streamers[index].run(&mut Port::new(card, &mut self.tile, index), budget)
     }
 
     /// Asks the engine to save its context and go idle at the next point that allows it. That is
     /// never inside a work-group, nor while arbitration is off.
-    pub fn request_preemption(&mut self, _engine: EngineId) {}
+    pub fn request_preemption(&mut self, engine: EngineId) {
+        let index = self.index(engine);
+        self.streamers[index].request_preemption();
+    }
 
     /// Abandons the engine's work without saving it, and resets the engine's registers.
-    pub fn reset(&mut self, _engine: EngineId) {}
+    pub fn reset(&mut self, engine: EngineId) {
+        let index = self.index(engine);
+        let fresh = Streamer::new(self.tile.platform.generation);
+        std::mem::replace(&mut self.streamers[index], fresh).abandon(&mut self.tile.cores);
+        self.tile.reset_engine(index);
+    }
 
     /// Resets every engine and empties the TLBs. The counters stay.
-    pub fn reset_all(&mut self) {}
+    pub fn reset_all(&mut self) {
+        for engine in self.tile.platform.engines.clone() {
+            self.reset(engine);
+        }
+        self.invalidate(Invalidation::All);
+    }
 
     /// The engine whose block holds the register at `offset` from the tile's base.
     pub fn owner(&self, offset: u32) -> Option<EngineId> {
-        let owns = |id: &EngineId| offset.wrapping_sub(id.mmio_base()) < EngineId::MMIO_BYTES;
-        self.platform.engines.iter().copied().find(owns)
+        self.tile
+            .owner(offset)
+            .map(|index| self.tile.platform.engines[index])
     }
 
     /// The host or GuC reads a register that has an [`Engines::owner`].
-    pub fn read_register(&mut self, _card: &mut dyn Card, offset: u32) -> u32 {
-        self.registers.get(&offset).copied().unwrap_or(0)
+    pub fn read_register(&mut self, card: &mut dyn Card, offset: u32) -> u32 {
+        self.tile.read_register(card, offset)
     }
 
     /// The host or GuC writes a register that has an [`Engines::owner`]. Masks are applied here.
-    pub fn write_register(&mut self, _card: &mut dyn Card, offset: u32, value: u32) {
-        self.registers.insert(offset, value);
+    pub fn write_register(&mut self, card: &mut dyn Card, offset: u32, value: u32) {
+        self.tile.write_register(card, offset, value);
     }
 
     /// Drops cached translations.
-    pub fn invalidate(&mut self, _what: Invalidation) {}
-
-    /// Drops every pointer from [`Card::page`], as the card must before it unmaps host memory.
-    /// Translations stay cached.
-    pub fn forget_host_pointers(&mut self) {}
+    pub fn invalidate(&mut self, what: Invalidation) {
+        self.tile.tlb.invalidate(what);
+    }
 
     /// The totals so far.
     pub fn counters(&self) -> Counters {
-        self.counters
+        self.tile.counters
     }
 }

@@ -4,14 +4,21 @@
 //! of its own: the card steps it with [`Engines::run`], and lends it memory, registers, time and
 //! interrupts through the [`Card`] trait.
 
+mod blitter;
 mod card;
+mod command;
+mod compute;
 mod engines;
+mod memory;
 mod platform;
+mod port;
+mod registers;
+mod streamer;
 mod trace;
 mod violation;
 
 pub use card::{Card, PAGE_BYTES, Physical, interrupt};
 pub use engines::{Access, ContextDescriptor, Engines, Invalidation, PageFault, Status};
 pub use platform::{EngineClass, EngineId, Generation, Platform};
-pub use trace::{Counters, Source, TraceEvent};
+pub use trace::{Counters, Purpose, Source, TraceEvent};
 pub use violation::{Mistake, Violation};

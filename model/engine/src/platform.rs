@@ -15,6 +15,91 @@ pub enum Generation {
     Bmg,
 }
 
+/// What a generation fixes, apart from its commands.
+pub(crate) struct Traits {
+    pub address_bits: u32,
+    pub table_levels: u8,
+    /// VRAM must be mapped in pages of at least 64 KiB.
+    pub vram_needs_64k: bool,
+    /// Atomics need the page's atomics bit.
+    pub has_atomics_bit: bool,
+    pub has_system_atomics: bool,
+    /// Prefetch follows jumps unless `MI_ARB_CHECK` turns the pre-parser off.
+    pub has_preparser: bool,
+    /// A kernel's writes to system memory stay in L3 until a data-cache flush.
+    pub needs_l3_flush: bool,
+    /// Outside the render engine, clients read the context timestamp only if it is whitelisted.
+    pub guards_context_timestamp: bool,
+    pub timestamp_bits: u32,
+    /// The size of each field of a walker's timestamp packet.
+    pub packet_field_bytes: u64,
+    /// How far the EUs prefetch instructions.
+    pub kernel_prefetch_bytes: u64,
+    /// Compression state for each 4 KiB page; 0 without flat CCS.
+    pub ccs_bytes_per_page: usize,
+    /// The pages of a render and of a compute context image, after the status page.
+    pub image_pages: [u64; 2],
+    pub eu: tilewright_model_eu::Generation,
+}
+
+impl Generation {
+    /// Sources: Linux xe `xe_pci.c`, `xe_pt.c`, `xe_lrc.c` and `xe_reg_whitelist.c`; Intel
+    /// compute-runtime `hw_info_*.cpp`, `getPaddingForISAAllocation`, `isDcFlushAllowed`,
+    /// `getHostMemCapabilitiesValue` and `isPrefetcherDisablingInDirectSubmissionRequired`.
+    pub(crate) const fn traits(self) -> &'static Traits {
+        match self {
+            Self::Dg2 => &Traits {
+                address_bits: 48,
+                table_levels: 4,
+                vram_needs_64k: true,
+                has_atomics_bit: false,
+                has_system_atomics: false,
+                has_preparser: true,
+                needs_l3_flush: true,
+                guards_context_timestamp: true,
+                timestamp_bits: 36,
+                packet_field_bytes: 4,
+                kernel_prefetch_bytes: 512,
+                ccs_bytes_per_page: 16,
+                image_pages: [13, 13],
+                eu: tilewright_model_eu::Generation::XeHpg,
+            },
+            Self::Pvc => &Traits {
+                address_bits: 57,
+                table_levels: 5,
+                vram_needs_64k: true,
+                has_atomics_bit: true,
+                has_system_atomics: false,
+                has_preparser: false,
+                needs_l3_flush: false,
+                guards_context_timestamp: true,
+                timestamp_bits: 36,
+                packet_field_bytes: 4,
+                kernel_prefetch_bytes: 3584,
+                ccs_bytes_per_page: 0,
+                image_pages: [13, 13],
+                eu: tilewright_model_eu::Generation::XeHpc,
+            },
+            Self::Bmg => &Traits {
+                address_bits: 48,
+                table_levels: 5,
+                vram_needs_64k: false,
+                has_atomics_bit: true,
+                has_system_atomics: true,
+                has_preparser: true,
+                needs_l3_flush: false,
+                guards_context_timestamp: false,
+                timestamp_bits: 64,
+                packet_field_bytes: 8,
+                kernel_prefetch_bytes: 3584,
+                ccs_bytes_per_page: 8,
+                image_pages: [3, 2],
+                eu: tilewright_model_eu::Generation::Xe2,
+            },
+        }
+    }
+}
+
 /// One tile's execution resources, after fusing.
 #[derive(Clone, Debug)]
 pub struct Platform {

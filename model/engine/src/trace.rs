@@ -18,6 +18,20 @@ pub enum Source {
     PerContext,
 }
 
+/// What an engine wanted a page for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// To fetch commands from a ring or batch.
+    Command,
+    /// To restore or save a context.
+    Context,
+    /// To fetch a kernel's instructions.
+    Instruction,
+    /// Anything else.
+    Data,
+}
+
 /// One thing that an engine did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -46,6 +60,8 @@ pub enum TraceEvent {
         pat: u8,
         /// Whether the page is in VRAM.
         vram: bool,
+        /// What the page was first wanted for.
+        purpose: Purpose,
     },
     /// A command was executed. Runs of `MI_NOOP` are left out.
     Command {
@@ -60,6 +76,15 @@ pub enum TraceEvent {
         /// Its name in Intel's sources.
         name: String,
         /// All its dwords.
+        dwords: Vec<u32>,
+    },
+    /// The indirect data of the walker that was traced just before.
+    Payload {
+        /// The engine that executed the walker.
+        engine: EngineId,
+        /// The GGTT address of the context's image.
+        context: u32,
+        /// As many dwords as the walker declares, or none if they are unmapped.
         dwords: Vec<u32>,
     },
 }

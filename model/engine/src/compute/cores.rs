@@ -1,0 +1,186 @@
+//! The Xe cores' finite resources: thread slots, barriers and shared local memory.
+
+use crate::command::Bits;
+use crate::port::{Port, Result, hang};
+use crate::{EngineClass, Mistake, Platform};
+
+/// Intel compute-runtime `getMaxBarrierRegisterPerSlice`.
+const BARRIERS_PER_CORE: u32 = 32;
+/// Linux xe `regs/xe_gt_regs.h`.
+pub(crate) const RCU_MODE: u32 = 0x1_4800;
+const CCS_MODE: u32 = 0x1_4804;
+
+/// What one work-group occupies.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Needs {
+    pub threads: u32,
+    /// Each thread has 256 registers, and so takes the room of two.
+    pub large_grf: bool,
+    pub barriers: u32,
+    pub slm_bytes: u32,
+    /// How much of a core's cache the walker asks to have set aside as shared local memory.
+    pub slm_pool_bytes: u32,
+}
+
+/// A resident work-group's place.
+pub(super) struct Seat {
+    core: usize,
+    /// A bit for each thread's slot, numbered EU × 8 + thread.
+    threads: u128,
+    needs: Needs,
+}
+
+impl Seat {
+    /// The threads' slots, numbered across the tile.
+    pub fn slots(&self, slots_per_core: u32) -> impl Iterator<Item = u32> {
+        let first = self.core as u32 * slots_per_core;
+        let mut left = self.threads;
+        std::iter::from_fn(move || {
+            let slot = (left != 0).then(|| left.trailing_zeros())?;
+            left &= left - 1;
+            Some(first + slot)
+        })
+    }
+
+    fn occupied(&self) -> u128 {
+        if self.needs.large_grf {
+            self.threads | self.threads << 4
+        } else {
+            self.threads
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Core {
+    free_slots: u128,
+    barriers: u32,
+    slm_bytes: u32,
+}
+
+/// All the Xe cores of a tile.
+pub(crate) struct Cores {
+    cores: Vec<Core>,
+    all_slots: u128,
+    slm_bytes: u32,
+    /// Where the search for room starts, so that groups spread over the cores.
+    next: usize,
+    resident: u64,
+}
+
+impl Cores {
+    pub fn new(platform: &Platform) -> Self {
+        let eu = (1 << platform.threads_per_eu.min(8)) - 1;
+        let all_slots =
+            (0..platform.eus_per_core.min(16)).fold(0, |slots, number| slots | eu << (number * 8));
+        let core = Core {
+            free_slots: all_slots,
+            barriers: 0,
+            slm_bytes: 0,
+        };
+        Self {
+            cores: vec![core; platform.xe_cores as usize],
+            all_slots,
+            slm_bytes: platform.slm_bytes_per_core,
+            next: 0,
+            resident: 0,
+        }
+    }
+
+    pub(super) fn resident(&self) -> u64 {
+        self.resident
+    }
+
+    fn usable(slots: u128, needs: &Needs) -> u128 {
+        const LOWER_HALVES: u128 = u128::MAX / 0xff * 0x0f;
+        if needs.large_grf {
+            slots & slots >> 4 & LOWER_HALVES
+        } else {
+            slots
+        }
+    }
+
+    fn slm_pool(&self, needs: &Needs) -> u32 {
+        needs
+            .slm_pool_bytes
+            .max(needs.slm_bytes)
+            .min(self.slm_bytes)
+    }
+
+    /// How many such groups an empty core holds.
+    pub(super) fn groups_per_core(&self, needs: &Needs) -> u32 {
+        let by_threads = Self::usable(self.all_slots, needs).count_ones() / needs.threads;
+        let by_barriers = BARRIERS_PER_CORE.checked_div(needs.barriers);
+        let by_slm = self.slm_pool(needs).checked_div(needs.slm_bytes);
+        [by_barriers, by_slm]
+            .into_iter()
+            .flatten()
+            .fold(by_threads, u32::min)
+    }
+
+    /// Finds room for a group on one of the `allowed` cores.
+    pub(super) fn seat(&mut self, allowed: &[usize], needs: Needs) -> Option<Seat> {
+        let slm_pool = self.slm_pool(&needs);
+        let fits = |core: &Core| {
+            Self::usable(core.free_slots, &needs).count_ones() >= needs.threads
+                && core.barriers + needs.barriers <= BARRIERS_PER_CORE
+                && (needs.slm_bytes == 0 || core.slm_bytes + needs.slm_bytes <= slm_pool)
+        };
+        let mut turns = (0..allowed.len()).map(|turn| (self.next + turn) % allowed.len());
+        let turn = turns.find(|&turn| fits(&self.cores[allowed[turn]]))?;
+        self.next = turn + 1;
+        let core = &mut self.cores[allowed[turn]];
+        let usable = Self::usable(core.free_slots, &needs);
+        let left = (0..needs.threads).fold(usable, |left, _| left & (left - 1));
+        let seat = Seat {
+            core: allowed[turn],
+            threads: usable & !left,
+            needs,
+        };
+        core.free_slots &= !seat.occupied();
+        core.barriers += needs.barriers;
+        core.slm_bytes += needs.slm_bytes;
+        self.resident += 1;
+        Some(seat)
+    }
+
+    pub(super) fn vacate(&mut self, seat: &Seat) {
+        let core = &mut self.cores[seat.core];
+        core.free_slots |= seat.occupied();
+        core.barriers -= seat.needs.barriers;
+        core.slm_bytes -= seat.needs.slm_bytes;
+        self.resident -= 1;
+    }
+}
+
+/// The cores that this engine may use. In fixed-slice mode `CCS_MODE` gives each compute slice to
+/// one engine; a slice exists for each compute engine that does (Linux xe `xe_gt_ccs_mode.c`).
+pub(super) fn allowed(port: &mut Port) -> Result<Vec<usize>> {
+    let cores = 0..port.tile.platform.xe_cores as usize;
+    let compute = port
+        .tile
+        .platform
+        .engines
+        .iter()
+        .filter(|id| id.class == EngineClass::Compute);
+    let slices: Vec<u32> = compute.map(|id| id.instance.into()).collect();
+    if port.engine.class != EngineClass::Compute
+        || slices.len() < 2
+        || !port.card.read_register(RCU_MODE).bit(1)
+    {
+        return Ok(cores.collect());
+    }
+    let mode = port.card.read_register(CCS_MODE);
+    let ours = |&core: &usize| {
+        let slice = slices[core * slices.len() / cores.len()];
+        mode.bits(slice * 3, slice * 3 + 2) == u32::from(port.engine.instance)
+    };
+    let allowed: Vec<usize> = cores.clone().filter(ours).collect();
+    if allowed.is_empty() {
+        return hang(
+            Mistake::AssumedState,
+            format!("CCS_MODE {mode:#x} gives this engine no compute slice"),
+        );
+    }
+    Ok(allowed)
+}

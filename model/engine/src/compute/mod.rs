@@ -1,0 +1,370 @@
+//! The compute pipeline, which runs behind the command streamer.
+//!
+//! Walkers dispatch their groups in order as room appears. Resident groups, of one walker or of
+//! several, take turns in an order that the seed decides.
+
+mod cores;
+mod payload;
+mod state;
+mod walker;
+
+use std::collections::BTreeMap;
+
+use rand::Rng;
+use tilewright_model_eu::{self as eu, Cause, Eu, WorkGroup};
+
+use cores::Seat;
+pub(crate) use cores::{Cores, RCU_MODE};
+pub(crate) use state::State;
+use walker::{PostSync, Walker};
+
+use crate::command::Bits;
+use crate::memory::Address;
+use crate::port::{Port, Result, Stop, hang};
+use crate::{Access, Generation, Mistake, Purpose};
+
+/// Walkers that may wait for room before the command streamer has to wait too.
+const QUEUE_DEPTH: usize = 8;
+/// The most instructions that a group runs in one turn.
+const TURN_INSTRUCTIONS: u64 = 20_000;
+/// Model time: about what the model itself takes.
+const INSTRUCTION_NANOSECONDS: u64 = 40;
+const TURN_NANOSECONDS: u64 = 500;
+
+/// A resident work-group.
+struct Resident {
+    walker: u64,
+    id: [u32; 3],
+    seat: Seat,
+    /// Built at the group's first turn, so that short groups reuse one warm allocation.
+    threads: Option<WorkGroup>,
+}
+
+/// Kernels' writes that have not been flushed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Unflushed {
+    pub data_port: bool,
+    /// Writes to system memory that L3 may still hold.
+    pub l3: bool,
+}
+
+/// One engine's compute pipeline.
+pub(crate) struct Pipeline {
+    pub state: State,
+    pub unflushed: Unflushed,
+    eu: Eu,
+    /// Unfinished walkers, by the order in which they were issued.
+    walkers: BTreeMap<u64, Walker>,
+    issued: u64,
+    /// Groups that have not had their turn in this round, and those that have.
+    ready: Vec<Resident>,
+    served: Vec<Resident>,
+    resident_threads: u32,
+    /// Whether any group did more than poll in this round.
+    round_progressed: bool,
+    deadlock_reported: bool,
+    spare: Vec<WorkGroup>,
+}
+
+impl Pipeline {
+    pub fn new(generation: Generation) -> Self {
+        Self {
+            state: State::default(),
+            unflushed: Unflushed::default(),
+            eu: Eu::new(generation.traits().eu),
+            walkers: BTreeMap::new(),
+            issued: 0,
+            ready: Vec::new(),
+            served: Vec::new(),
+            resident_threads: 0,
+            round_progressed: false,
+            deadlock_reported: false,
+            spare: Vec::new(),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.walkers.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.walkers
+            .values()
+            .filter(|walker| walker.next.is_some() || !walker.started)
+            .count()
+            >= QUEUE_DEPTH
+    }
+
+    /// Whether the pipeline is between work-groups, where it can be saved.
+    pub fn is_at_rest(&self) -> bool {
+        let unfinished =
+            |walker: &Walker| walker.started && (walker.next.is_none() || walker.dispatch_all);
+        self.resident_threads == 0 && !self.walkers.values().any(unfinished)
+    }
+
+    pub fn invalidate_instruction_cache(&mut self) {
+        self.eu.invalidate_instruction_cache();
+    }
+
+    /// Whether an unfinished walker will write to `address` when it ends.
+    pub fn will_signal(&self, address: Address) -> bool {
+        self.walkers.values().any(|walker| matches!(walker.post_sync, PostSync::Immediate(target, _) if target == address))
+    }
+
+    pub fn issue(&mut self, port: &mut Port, dw: &[u32]) -> Result<()> {
+        let walker = Walker::decode(port, &self.state, dw)?;
+        self.walkers.insert(self.issued, walker);
+        self.issued += 1;
+        Ok(())
+    }
+
+    /// The indirect data of the walker `dw`, for a trace.
+    pub fn indirect_data(&self, port: &mut Port, dw: &[u32]) -> Vec<u32> {
+        let Ok(setup) = self.state.setup(port.engine.class) else {
+            return Vec::new();
+        };
+        let start = Address::local(setup.bases.general).plus(u64::from(dw[3] & !0x3f));
+        let read = |index: u32| {
+            Some(
+                port.locate_ahead(start.plus(u64::from(index) * 4))?
+                    .map_or(0, |at| at.load()),
+            )
+        };
+        (0..dw[2].bits(0, 16) / 4)
+            .map(read)
+            .collect::<Option<_>>()
+            .unwrap_or_default()
+    }
+
+    /// The commands that restore the state, and the walkers that are left.
+    pub fn saved(&self) -> impl Iterator<Item = u32> {
+        self.state
+            .saved()
+            .chain(self.walkers.values().flat_map(Walker::saved))
+    }
+
+    /// Forgets the context's state and work, and gives back its room on the cores.
+    pub fn clear(&mut self, cores: &mut Cores) {
+        for group in self.ready.drain(..).chain(self.served.drain(..)) {
+            cores.vacate(&group.seat);
+        }
+        self.walkers.clear();
+        self.state = State::default();
+        // A context switch flushes the caches.
+        self.unflushed = Unflushed::default();
+        self.resident_threads = 0;
+        self.deadlock_reported = false;
+    }
+
+    /// Gives one group a turn. Returns false after a whole round in which every group only polled.
+    pub fn advance(&mut self, port: &mut Port, preempting: bool) -> Result<bool> {
+        self.dispatch(port, preempting)?;
+        if self.ready.is_empty() {
+            std::mem::swap(&mut self.ready, &mut self.served);
+            self.round_progressed = false;
+        }
+        if !self.ready.is_empty() {
+            let choice = port.tile.rng.random_range(0..self.ready.len());
+            self.take_turn(port, choice)?;
+        }
+        self.retire(port)?;
+        let stuck = self.ready.is_empty() && !self.round_progressed;
+        if stuck {
+            self.check_residency(port);
+        }
+        Ok(!stuck)
+    }
+
+    fn dispatch(&mut self, port: &mut Port, preempting: bool) -> Result<()> {
+        for (&number, walker) in &mut self.walkers {
+            // A walker that dispatches all its groups is not cut in two.
+            if preempting && !(walker.started && (walker.dispatch_all || walker.next.is_none())) {
+                break;
+            }
+            if !walker.started {
+                walker.post_sync.write_start(port)?;
+                walker.started = true;
+                port.tile.counters.walkers += 1;
+            }
+            while let Some(id) = walker.next {
+                let threads = self.resident_threads + walker.needs.threads;
+                if self.resident_threads != 0 && threads > walker.max_threads {
+                    return Ok(());
+                }
+                let Some(seat) = port.tile.cores.seat(&walker.cores, walker.needs) else {
+                    return Ok(());
+                };
+                self.ready.push(Resident {
+                    walker: number,
+                    id,
+                    seat,
+                    threads: None,
+                });
+                self.resident_threads = threads;
+                walker.resident += 1;
+                walker.step();
+                let peak = &mut port.tile.counters.peak_resident_groups;
+                *peak = port.tile.cores.resident().max(*peak);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_turn(&mut self, port: &mut Port, choice: usize) -> Result<()> {
+        let group = &mut self.ready[choice];
+        let walker = self
+            .walkers
+            .get_mut(&group.walker)
+            .expect("a walker outlives its groups");
+        let generation = port.traits().eu;
+        let threads = group.threads.get_or_insert_with(|| {
+            let mut threads = self
+                .spare
+                .pop()
+                .unwrap_or_else(|| WorkGroup::new(generation, &walker.dispatch));
+            threads.reset(&walker.dispatch);
+            walker
+                .payload
+                .fill(generation, &mut threads, group.id, &group.seat);
+            threads
+        });
+        let budget = port
+            .tile
+            .rng
+            .random_range(TURN_INSTRUCTIONS / 2..=TURN_INSTRUCTIONS);
+        let mut memory = KernelMemory {
+            port,
+            unflushed: &mut self.unflushed,
+            refusal: None,
+        };
+        let progress = match self.eu.run(threads, &mut memory, budget) {
+            Ok(progress) => progress,
+            Err(error) => return explain(&error, memory.refusal, group.id),
+        };
+        port.tile.counters.eu_instructions += progress.instructions;
+        port.spend(TURN_NANOSECONDS + progress.instructions * INSTRUCTION_NANOSECONDS);
+        self.round_progressed |= progress.status != eu::Status::Blocked;
+
+        let group = self.ready.swap_remove(choice);
+        if progress.status == eu::Status::Ended {
+            port.tile.cores.vacate(&group.seat);
+            port.tile.counters.work_groups += 1;
+            self.resident_threads -= walker.needs.threads;
+            walker.resident -= 1;
+            self.spare.extend(group.threads);
+        } else {
+            self.served.push(group);
+        }
+        Ok(())
+    }
+
+    /// Performs the post-sync of each walker that has finished, whatever their order.
+    fn retire(&mut self, port: &mut Port) -> Result<()> {
+        let finished = |(_, walker): &(&u64, &Walker)| {
+            walker.started && walker.next.is_none() && walker.resident == 0
+        };
+        while let Some((&number, walker)) = self.walkers.iter().find(finished) {
+            if walker.flushes {
+                self.unflushed.data_port = false;
+            } else if let PostSync::Immediate(address, _) = walker.post_sync
+                && self.unflushed.data_port
+            {
+                port.report(
+                    Mistake::SignalBeforeCompletion,
+                    format_args!(
+                        "a walker's post-sync writes {address} without flushing the data port"
+                    ),
+                );
+            }
+            walker.post_sync.write_end(port)?;
+            self.walkers.remove(&number);
+            self.round_progressed = true;
+        }
+        Ok(())
+    }
+
+    /// Explains why every group polls, if they wait for groups that can never become resident.
+    fn check_residency(&mut self, port: &mut Port) {
+        let waiting = self.walkers.values().find(|walker| walker.next.is_some());
+        let Some(walker) = waiting.filter(|walker| walker.dispatch_all && walker.resident != 0)
+        else {
+            return;
+        };
+        let by_cores = port.tile.cores.groups_per_core(&walker.needs) * walker.cores.len() as u32;
+        let room = by_cores.min((walker.max_threads / walker.needs.threads).max(1));
+        if walker.group_count() > room.into()
+            && !std::mem::replace(&mut self.deadlock_reported, true)
+        {
+            port.report(
+                Mistake::AssumedPreemption,
+                format_args!(
+                    "a cooperative walker has {} work-groups but room for {room}, and all of those are waiting",
+                    walker.group_count()
+                ),
+            );
+        }
+    }
+}
+
+fn explain(error: &eu::Error, refusal: Option<Stop>, group: [u32; 3]) -> Result<()> {
+    let mistake = match (&error.cause, refusal) {
+        (Cause::Fault { .. }, Some(Stop::Hang(violation))) => {
+            return hang(
+                violation.mistake,
+                format!("{}; work-group {group:?}, {error}", violation.detail),
+            );
+        }
+        (Cause::Fault { .. }, Some(fault)) => return Err(fault),
+        (Cause::Unimplemented(_), _) => Mistake::NotImplemented,
+        _ => Mistake::IllegalInstruction,
+    };
+    hang(mistake, format!("work-group {group:?}, {error}"))
+}
+
+/// The context's address space, as the EUs use it.
+struct KernelMemory<'a, 'b> {
+    port: &'a mut Port<'b>,
+    unflushed: &'a mut Unflushed,
+    refusal: Option<Stop>,
+}
+
+impl KernelMemory<'_, '_> {
+    fn page(&mut self, address: Address, access: Access, purpose: Purpose) -> Result<eu::Page> {
+        let Some(location) = self
+            .port
+            .for_purpose(purpose, |port| port.locate(address, access))?
+        else {
+            return Ok(eu::Page::Null);
+        };
+        if access == Access::Atomic {
+            self.port.check_system_atomic(location, address)?;
+        }
+        if access != Access::Read {
+            self.unflushed.data_port = true;
+            self.unflushed.l3 |= location.is_system() && self.port.traits().needs_l3_flush;
+        }
+        Ok(eu::Page::Host(location.host))
+    }
+}
+
+// SAFETY: the pointers are whole pages that the card lent for this access. The card cannot take
+// them back while we borrow it, and nothing here makes a reference to their bytes.
+unsafe impl eu::Memory for KernelMemory<'_, '_> {
+    fn translate(
+        &mut self,
+        address: u64,
+        access: eu::Access,
+    ) -> std::result::Result<eu::Page, eu::Fault> {
+        let (access, purpose) = match access {
+            eu::Access::Fetch => (Access::Read, Purpose::Instruction),
+            eu::Access::Read => (Access::Read, Purpose::Data),
+            eu::Access::Write => (Access::Write, Purpose::Data),
+            eu::Access::Atomic => (Access::Atomic, Purpose::Data),
+        };
+        self.page(Address::local(address), access, purpose)
+            .map_err(|stop| {
+                self.refusal = Some(stop);
+                eu::Fault
+            })
+    }
+}

@@ -1,0 +1,173 @@
+//! What a tile's engines share, and one engine's access to it and to the card.
+
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use rustc_hash::FxHashMap;
+
+use crate::blitter::CompressionState;
+use crate::compute::Cores;
+use crate::memory::{Ppgtt, Tlb};
+use crate::platform::Traits;
+use crate::registers::{self, Registers};
+use crate::{
+    Card, Counters, EngineId, Generation, Mistake, PageFault, Physical, Platform, Purpose,
+    Violation,
+};
+
+/// Why a command, a blit or a thread could not go on.
+pub(crate) enum Stop {
+    Fault(PageFault),
+    Hang(Violation),
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Stop>;
+
+/// Hangs the engine with a violation.
+pub(crate) fn hang<T>(mistake: Mistake, detail: impl Into<String>) -> Result<T> {
+    Err(Stop::Hang(mistake.with(detail)))
+}
+
+/// The state that all of a tile's engines share.
+pub(crate) struct Tile {
+    pub platform: Platform,
+    pub registers: Vec<Registers>,
+    pub tlb: Tlb,
+    pub cores: Cores,
+    pub compression: CompressionState,
+    pub counters: Counters,
+    pub rng: SmallRng,
+    /// Stores that overtook work which is still unfinished, each with its engine's index.
+    pub early_stores: FxHashMap<Physical, usize>,
+    /// The timestamp last saved in each context image, which tells a new image from an old one.
+    pub saved_timestamps: FxHashMap<u64, u32>,
+}
+
+impl Tile {
+    pub fn new(platform: Platform, seed: u64) -> Self {
+        Self {
+            registers: platform
+                .engines
+                .iter()
+                .map(|&id| Registers::new(id))
+                .collect(),
+            tlb: Tlb::default(),
+            cores: Cores::new(&platform),
+            compression: CompressionState::default(),
+            counters: Counters::default(),
+            rng: SmallRng::seed_from_u64(seed),
+            early_stores: FxHashMap::default(),
+            saved_timestamps: FxHashMap::default(),
+            platform,
+        }
+    }
+
+    pub fn reset_engine(&mut self, index: usize) {
+        self.registers[index] = Registers::new(self.platform.engines[index]);
+        self.early_stores.retain(|_, engine| *engine != index);
+    }
+
+    pub fn owner(&self, offset: u32) -> Option<usize> {
+        let owns = |id: &EngineId| offset.wrapping_sub(id.mmio_base()) < EngineId::MMIO_BYTES;
+        self.platform.engines.iter().position(owns)
+    }
+
+    /// The free-running timestamp, before it is cut to the register's width.
+    pub fn ticks(&self, card: &dyn Card) -> u64 {
+        (u128::from(card.now()) * u128::from(self.platform.timestamp_hz) / 1_000_000_000) as u64
+    }
+
+    /// The timestamp as the engines' registers show it.
+    pub fn timestamp(&self, card: &dyn Card) -> u64 {
+        self.ticks(card) & (u64::MAX >> (64 - self.platform.generation.traits().timestamp_bits))
+    }
+
+    pub fn read_register(&mut self, card: &mut dyn Card, offset: u32) -> u32 {
+        let Some(index) = self.owner(offset) else {
+            return card.read_register(offset);
+        };
+        let file = &self.registers[index];
+        match offset % EngineId::MMIO_BYTES {
+            registers::TIMESTAMP => self.timestamp(card) as u32,
+            registers::TIMESTAMP_UDW => (self.timestamp(card) >> 32) as u32,
+            registers::CTX_TIMESTAMP => file.context_timestamp(self.ticks(card)) as u32,
+            registers::CTX_TIMESTAMP_UDW => (file.context_timestamp(self.ticks(card)) >> 32) as u32,
+            register => file.read(register),
+        }
+    }
+
+    pub fn write_register(&mut self, card: &mut dyn Card, offset: u32, value: u32) {
+        let Some(index) = self.owner(offset) else {
+            return card.write_register(offset, value);
+        };
+        let ticks = self.ticks(card);
+        if let Err(violation) =
+            self.registers[index].write(offset % EngineId::MMIO_BYTES, value, ticks)
+        {
+            card.violation(violation);
+        }
+    }
+}
+
+/// One engine's connection to its tile and card, for the length of one run.
+pub(crate) struct Port<'a> {
+    pub card: &'a mut dyn Card,
+    pub tile: &'a mut Tile,
+    /// The engine's position in the tile's lists.
+    pub index: usize,
+    pub engine: EngineId,
+    pub generation: Generation,
+    /// The loaded context's address space, if it has one.
+    pub ppgtt: Option<Ppgtt>,
+    /// What memory is being accessed for.
+    pub purpose: Purpose,
+    /// Model time spent in this run.
+    pub spent: u64,
+}
+
+impl<'a> Port<'a> {
+    pub fn new(card: &'a mut dyn Card, tile: &'a mut Tile, index: usize) -> Self {
+        let (engine, generation) = (tile.platform.engines[index], tile.platform.generation);
+        Self {
+            card,
+            tile,
+            index,
+            engine,
+            generation,
+            ppgtt: None,
+            purpose: Purpose::Data,
+            spent: 0,
+        }
+    }
+
+    pub fn traits(&self) -> &'static Traits {
+        self.generation.traits()
+    }
+
+    /// This engine's own registers.
+    pub fn registers(&mut self) -> &mut Registers {
+        &mut self.tile.registers[self.index]
+    }
+
+    pub fn context_timestamp(&self) -> u64 {
+        self.tile.registers[self.index].context_timestamp(self.tile.ticks(self.card))
+    }
+
+    /// Runs `access` with its translations traced as being for `purpose`.
+    pub fn for_purpose<T>(&mut self, purpose: Purpose, access: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.purpose, purpose);
+        let result = access(self);
+        self.purpose = outer;
+        result
+    }
+
+    pub fn spend(&mut self, nanoseconds: u64) {
+        self.spent += nanoseconds;
+        self.card.spend(nanoseconds);
+    }
+
+    /// Reports a mistake that the engine survives.
+    pub fn report(&mut self, mistake: Mistake, detail: impl std::fmt::Display) {
+        self.card
+            .violation(mistake.with(format!("{}: {detail}", self.engine)));
+    }
+}

@@ -1,0 +1,383 @@
+//! Context images: restoring and saving them.
+//!
+//! An image follows a status page and is a stream of commands. It starts with two register loads
+//! at fixed places, which software fills in (Linux xe `xe_lrc.c`, `regs/xe_lrc_layout.h`). The
+//! rest is the engine's own; it is skipped while restore is inhibited.
+
+use super::fetch::{Prefetcher, read_command};
+use super::{Flow, Ring, Streamer};
+use crate::command::{Bits, Op};
+use crate::compute::RCU_MODE;
+use crate::memory::{Address, Ppgtt};
+use crate::port::{Port, Result, hang};
+use crate::registers::{self as reg, CLIENT_REGISTERS};
+use crate::{EngineClass, Generation, Mistake, PAGE_BYTES, Source, TraceEvent};
+
+/// The dwords of the two fixed register loads.
+const FIXED_DWORDS: usize = 0x34;
+/// Where the model puts the engine's own state, clear of the places that xe may write.
+const ENGINE_STATE: usize = 0x60;
+const HEADERS: [usize; 2] = [0x01, 0x21];
+const TAIL: usize = 0x06;
+const TIMESTAMP: usize = 0x22;
+/// The registers that software and GuC expect at fixed places.
+const PLACES: [(usize, u32); 13] = [
+    (0x02, reg::CONTEXT_CONTROL),
+    (0x04, reg::RING_HEAD),
+    (TAIL, reg::RING_TAIL),
+    (0x08, reg::RING_START),
+    (0x0a, reg::RING_CTL),
+    (0x0c, reg::BB_ADDR_UDW),
+    (0x0e, reg::BB_ADDR),
+    (0x10, reg::BB_STATE),
+    (0x12, reg::BB_PER_CTX_PTR),
+    (0x14, reg::INDIRECT_CTX),
+    (TIMESTAMP, reg::CTX_TIMESTAMP),
+    (0x30, reg::PDP0_UDW),
+    (0x32, reg::PDP0_LDW),
+];
+
+/// The address, upper address and state registers of the first and second batch levels.
+const BATCH_REGISTERS: [[u32; 3]; 2] = [
+    [reg::BB_ADDR, reg::BB_ADDR_UDW, reg::BB_STATE],
+    [reg::SBB_ADDR, reg::SBB_ADDR_UDW, reg::SBB_STATE],
+];
+const BATCH_IN_PPGTT: u32 = 5;
+
+const LOAD_REGISTER_IMM: u32 = 0x22 << 23;
+const ENGINE_RELATIVE: u32 = 19;
+const END_OF_CONTEXT: u32 = 0x0a << 23 | 1;
+
+const RESTORE_INHIBIT: u32 = 0;
+const INDIRECT_RING_STATE: u32 = 4;
+
+impl Streamer {
+    /// The context's status page.
+    pub(super) fn status_page(&self) -> Address {
+        Address::global(self.descriptor & 0xffff_f000)
+    }
+
+    fn image(&self, dword: usize) -> Address {
+        self.status_page().plus(PAGE_BYTES + dword as u64 * 4)
+    }
+
+    pub(super) fn restore(&mut self, port: &mut Port) -> Result<()> {
+        check_enabled(port)?;
+        self.pipeline.clear(&mut port.tile.cores);
+        let (has_ppgtt, valid, four_or_five_levels) =
+            (self.descriptor.bit(8), self.descriptor.bit(0), 3);
+        if !valid || self.descriptor.bits(3, 4) != four_or_five_levels {
+            let detail = format!(
+                "the descriptor {:#x} is not that of a valid 64-bit context",
+                self.descriptor
+            );
+            return hang(Mistake::AssumedState, detail);
+        }
+        let ticks = port.tile.ticks(port.card);
+        let status_page = self.status_page().value;
+        let file = port.registers();
+        file.stop_context_clock(ticks);
+        for register in [
+            reg::CONTEXT_CONTROL,
+            reg::ASID,
+            reg::CTX_TIMESTAMP_UDW,
+            reg::SBB_ADDR,
+            reg::SET_PREDICATE_RESULT,
+        ] {
+            file.set(register, 0);
+        }
+        file.set(reg::CURRENT_LRCA, status_page as u32 | 1);
+        let loaded = self.restore_fixed_part(port)?;
+
+        let file = port.registers();
+        file.start_context_clock(ticks);
+        let control = file.get(reg::CONTEXT_CONTROL);
+        if control.bit(INDIRECT_RING_STATE) {
+            return hang(
+                Mistake::IllegalCommand,
+                "the context asks for indirect ring state, which this card lacks",
+            );
+        }
+        let ppgtt = Ppgtt {
+            root: file.get_pair(reg::PDP0_LDW, reg::PDP0_UDW),
+            asid: file.get(reg::ASID).bits(0, 19),
+        };
+        let (indirect, per_context) = (file.get(reg::INDIRECT_CTX), file.get(reg::BB_PER_CTX_PTR));
+        let timestamp = file.get(reg::CTX_TIMESTAMP);
+        let is_new = port.tile.saved_timestamps.insert(status_page, timestamp) != Some(timestamp);
+        if is_new && port.card.tracing() {
+            port.card.trace(TraceEvent::ContextImage {
+                engine: port.engine,
+                descriptor: self.descriptor,
+                registers: loaded,
+            });
+        }
+        let ppgtt = has_ppgtt.then_some(ppgtt);
+        if std::mem::replace(&mut self.ppgtt, ppgtt) != ppgtt || is_new {
+            self.pipeline.invalidate_instruction_cache();
+        }
+        port.ppgtt = ppgtt;
+        self.batches.clear();
+
+        // The low bits count the indirect context's cache lines.
+        let start = Address::global(u64::from(indirect & !0x3f));
+        self.run_to_end(
+            port,
+            Some(Source::IndirectContext),
+            start,
+            u64::from(indirect & 0x3f) * 64,
+        )?;
+        if !control.bit(RESTORE_INHIBIT) {
+            let [render, compute] = port.traits().image_pages;
+            let pages = match port.engine.class {
+                EngineClass::Render => render,
+                EngineClass::Compute => compute,
+                EngineClass::Copy => 1,
+            };
+            if !self.run_to_end(
+                port,
+                None,
+                self.image(FIXED_DWORDS),
+                pages * PAGE_BYTES - FIXED_DWORDS as u64 * 4,
+            )? {
+                return hang(
+                    Mistake::AssumedState,
+                    "no engine ever saved this image, yet its restore is not inhibited",
+                );
+            }
+        }
+        let start = Address::global(u64::from(per_context & !0xfff));
+        if per_context.bit(0)
+            && !self.run_to_end(port, Some(Source::PerContext), start, PAGE_BYTES)?
+        {
+            return hang(
+                Mistake::IllegalCommand,
+                format!("the per-context batch at {start} does not end within its page"),
+            );
+        }
+        self.restore_position(port)?;
+        port.tile.counters.context_loads += 1;
+        Ok(())
+    }
+
+    /// Loads the two fixed lists of registers, and returns them.
+    fn restore_fixed_part(&mut self, port: &mut Port) -> Result<Vec<(u32, u32)>> {
+        let image = self.read_fixed_part(port)?;
+        let malformed = |what: String| {
+            hang(
+                Mistake::AssumedState,
+                format!("the context image at {} {what}", self.image(0)),
+            )
+        };
+        let mut loaded = Vec::new();
+        let mut places = Vec::new();
+        for header in HEADERS {
+            let pairs = image.get(header + 1..header + 2 + image[header].bits(0, 7) as usize);
+            let Some(pairs) = pairs.filter(|_| image[header] >> 23 == LOAD_REGISTER_IMM >> 23)
+            else {
+                return malformed(format!(
+                    "has {:#010x} where dword {header:#x} should load registers",
+                    image[header]
+                ));
+            };
+            for (place, &[offset, value]) in (header + 1..).step_by(2).zip(pairs.as_chunks().0) {
+                // During a restore the engine adds its base to bits 12:2 alone.
+                let register = match image[header].bit(ENGINE_RELATIVE) {
+                    true => offset & 0x1ffc,
+                    false => (offset & !3).wrapping_sub(port.engine.mmio_base()),
+                };
+                if register >= crate::EngineId::MMIO_BYTES {
+                    return malformed(format!(
+                        "loads {offset:#x}, which is not a register of this engine"
+                    ));
+                }
+                port.tile
+                    .write_register(port.card, port.engine.mmio_base() + register, value);
+                loaded.push((register, value));
+                places.push((place, register));
+            }
+        }
+        match PLACES.iter().find(|place| !places.contains(place)) {
+            Some((place, register)) => malformed(format!(
+                "does not load register {register:#x} at dword {place:#x}"
+            )),
+            None => Ok(loaded),
+        }
+    }
+
+    fn read_fixed_part(&self, port: &mut Port) -> Result<[u32; FIXED_DWORDS]> {
+        let mut bytes = [0; FIXED_DWORDS * 4];
+        port.read_bytes(self.image(0), &mut bytes)?;
+        Ok(std::array::from_fn(|index| {
+            u32::from_le_bytes(bytes.as_chunks().0[index])
+        }))
+    }
+
+    /// Runs straight-line, privileged commands. Says whether they ended before the limit.
+    fn run_to_end(
+        &mut self,
+        port: &mut Port,
+        source: Option<Source>,
+        start: Address,
+        limit: u64,
+    ) -> Result<bool> {
+        let mut dwords = Vec::new();
+        let mut offset = 0;
+        while offset < limit {
+            let at = start.plus(offset);
+            let header = read_command(port, at, &mut dwords)?;
+            if let Some(source) = source {
+                self.account(port, source, at, header, &dwords);
+            }
+            if header.op == Op::BatchEnd {
+                return Ok(true);
+            }
+            if matches!(header.op, Op::BatchStart | Op::ConditionalBatchEnd)
+                || self.execute(port, header.op, &dwords)? != Flow::Next
+            {
+                return hang(
+                    Mistake::NotImplemented,
+                    format!("{} at {at}, during a context restore", header.name),
+                );
+            }
+            offset += header.dwords as u64 * 4;
+        }
+        Ok(false)
+    }
+
+    fn restore_position(&mut self, port: &mut Port) -> Result<()> {
+        let file = port.registers();
+        let control = file.get(reg::RING_CTL);
+        self.ring = Ring {
+            start: u64::from(file.get(reg::RING_START) & !0xfff),
+            bytes: (u64::from(control.bits(12, 20)) + 1) * PAGE_BYTES,
+            head: u64::from(file.get(reg::RING_HEAD).bits(2, 20) << 2),
+            tail: 0,
+        };
+        if !control.bit(0) || self.ring.head >= self.ring.bytes {
+            let detail = format!(
+                "the ring is not valid: control {control:#x}, head {:#x}",
+                self.ring.head
+            );
+            return hang(Mistake::BadRingTail, detail);
+        }
+        for [low, high, state] in BATCH_REGISTERS {
+            if !file.get(low).bit(0) {
+                break;
+            }
+            self.batches.push(Address {
+                global: !file.get(state).bit(BATCH_IN_PPGTT),
+                value: file.get_pair(low, high) & !3,
+            });
+        }
+        self.prefetcher = Prefetcher::default();
+        self.prefetcher.preparser_disabled = file.get(reg::INSTPM).bit(reg::PREPARSER_DISABLED);
+        self.arbitration = true;
+        Ok(())
+    }
+
+    /// Rules: Linux xe `xe_lrc_write_ring`, i915 `assert_ring_tail_valid`.
+    pub(super) fn read_tail(&mut self, port: &mut Port) -> Result<()> {
+        let tail = u64::from(port.read_dword(self.image(TAIL + 1))?);
+        let Ring { head, bytes, .. } = self.ring;
+        let problem = if !tail.is_multiple_of(8) {
+            "is not aligned to 8 bytes"
+        } else if tail >= bytes {
+            "is outside the ring"
+        } else if tail < head && tail / 64 == head / 64 {
+            "is behind the head in its cache line"
+        } else {
+            self.ring.tail = tail;
+            port.registers().set(reg::RING_TAIL, tail as u32);
+            return Ok(());
+        };
+        hang(
+            Mistake::BadRingTail,
+            format!("the tail {tail:#x} {problem} (head {head:#x}, size {bytes:#x})"),
+        )
+    }
+
+    /// Shows where the engine is in its registers, for a save or for a driver's hang report.
+    pub(super) fn publish_position(&self, port: &mut Port) {
+        let file = port.registers();
+        file.set(reg::RING_HEAD, self.ring.head as u32);
+        file.set_pair(reg::ACTHD, reg::ACTHD_UDW, self.position().value);
+        for (level, [low, high, state]) in BATCH_REGISTERS.into_iter().enumerate() {
+            let batch = self.batches.get(level);
+            file.set_pair(low, high, batch.map_or(0, |at| at.value | 1));
+            file.set(
+                state,
+                u32::from(batch.is_some_and(|at| !at.global)) << BATCH_IN_PPGTT,
+            );
+        }
+    }
+
+    pub(super) fn save(&mut self, port: &mut Port) -> Result<()> {
+        self.publish_position(port);
+        let ticks = port.tile.ticks(port.card);
+        let xe2 = port.generation == Generation::Bmg;
+        let file = port.registers();
+        file.stop_context_clock(ticks);
+        file.set(
+            reg::CONTEXT_CONTROL,
+            file.get(reg::CONTEXT_CONTROL) & !(1 << RESTORE_INHIBIT),
+        );
+        let mode = file.get(reg::INSTPM) & !(1 << reg::PREPARSER_DISABLED);
+        file.set(
+            reg::INSTPM,
+            mode | u32::from(self.prefetcher.preparser_disabled) << reg::PREPARSER_DISABLED,
+        );
+
+        let client = CLIENT_REGISTERS
+            .iter()
+            .flat_map(|&(first, count)| (first..first + count * 4).step_by(4));
+        let own: Vec<u32> = client.chain(BATCH_REGISTERS[1]).collect();
+        let mut state = vec![0; ENGINE_STATE - FIXED_DWORDS];
+        state.push(LOAD_REGISTER_IMM | 1 << ENGINE_RELATIVE | (own.len() as u32 * 2 - 1));
+        state.extend(
+            own.iter()
+                .flat_map(|&register| [register, file.saved(register)]),
+        );
+        state.extend(self.pipeline.saved().chain([END_OF_CONTEXT]));
+        let bytes: Vec<u8> = state.iter().flat_map(|dword| dword.to_le_bytes()).collect();
+
+        // Software may have stored a newer tail meanwhile, so that place is left alone.
+        let timestamp_high = xe2.then_some((TIMESTAMP + 2, reg::CTX_TIMESTAMP_UDW));
+        let places = PLACES
+            .into_iter()
+            .filter(|&(place, _)| place != TAIL)
+            .chain(timestamp_high);
+        let values: Vec<_> = places
+            .map(|(place, register)| (place + 1, file.saved(register)))
+            .collect();
+        let timestamp = file.get(reg::CTX_TIMESTAMP);
+        port.write_bytes(self.image(FIXED_DWORDS), &bytes)?;
+        for (place, value) in values {
+            port.write_bytes(self.image(place), &value.to_le_bytes())?;
+        }
+        port.tile
+            .saved_timestamps
+            .insert(self.status_page().value, timestamp);
+        self.pipeline.clear(&mut port.tile.cores);
+        Ok(())
+    }
+}
+
+/// What a driver must set before an engine runs, and again after each reset (Linux xe
+/// `xe_hw_engine.c`).
+fn check_enabled(port: &mut Port) -> Result<()> {
+    let missing = if !port.registers().get(reg::GFX_MODE).bit(3) {
+        "legacy mode has not been disabled in GFX_MODE"
+    } else if port.registers().get(reg::MI_MODE).bit(8) {
+        "STOP_RING is set in MI_MODE"
+    } else if port.engine.class == EngineClass::Compute && !port.card.read_register(RCU_MODE).bit(0)
+    {
+        "compute engines have not been enabled in RCU_MODE"
+    } else {
+        return Ok(());
+    };
+    hang(
+        Mistake::AssumedState,
+        format!("the engine cannot load a context: {missing} since the last reset"),
+    )
+}
