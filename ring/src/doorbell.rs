@@ -53,6 +53,18 @@ impl CounterSlots {
         self.word(value).load(Ordering::Acquire) >= value
     }
 
+    /// Whether a later epoch has taken over `value`'s word, so that its low half says nothing.
+    #[inline]
+    pub fn has_reused(&self, value: u64) -> bool {
+        epoch(self.word(value).load(Ordering::Relaxed)) > epoch(value)
+    }
+
+    /// Sets a new counter to `value`.
+    pub fn begin_at(&self, value: u64) {
+        self.open_epoch(next_value(value));
+        self.word(value).store(value, Ordering::Release);
+    }
+
     /// Readies the word of `value`'s epoch, before any command names it.
     pub fn open_epoch(&self, value: u64) {
         self.word(value)
@@ -76,9 +88,6 @@ pub struct Doorbell {
 }
 
 impl Doorbell {
-    /// The offset in bytes of the counter.
-    pub const COUNTER_OFFSET: u64 = offset_of!(Self, counter) as u64;
-
     /// The offset in bytes of the word that the GPU polls before it runs section `value`.
     #[inline]
     pub const fn semaphore_offset(value: u64) -> u64 {
@@ -89,6 +98,12 @@ impl Doorbell {
     #[inline]
     pub fn counter(&self) -> &CounterSlots {
         &self.counter
+    }
+
+    /// Makes a new ring idle at `value`.
+    pub fn begin_at(&self, value: u64) {
+        self.counter.begin_at(value);
+        self.released.0[epoch(value) as usize % 2].store(value, Ordering::Release);
     }
 
     /// Readies the words of `value`'s epoch, before any command names them.

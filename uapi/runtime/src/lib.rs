@@ -1,1 +1,34 @@
-//! Tilewright's Rust API.
+//! Tilewright's Rust API: run kernels and copies on an Intel discrete GPU, with no kernel driver.
+//!
+//! A [`Driver`] opens cards and lists their [`Device`]s. A [`Context`] is one address space on some
+//! of them, and makes [`Buffer`]s, [`Event`]s and [`List`]s. Work is [appended](Append) to a list,
+//! and reaches the GPU through plain stores to memory.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("Tilewright relies on Linux's VFIO, and on x86-64's order of stores to the GPU");
+
+mod buffer;
+mod clock;
+mod context;
+mod device;
+mod error;
+mod event;
+mod health;
+mod launch;
+mod list;
+mod memory;
+
+#[cfg(feature = "control")]
+pub use tilewright_control::Options as CardOptions;
+pub use tilewright_protocol::{CardInfo, EngineInfo, Priority, TileInfo};
+pub use tilewright_ring::{EngineClass, Generation};
+pub use zerocopy;
+
+pub use buffer::{Buffer, Span};
+pub use clock::{ClockPair, Timestamp};
+pub use context::Context;
+pub use device::{AffinityMask, Device, Driver, DriverOptions, Hierarchy};
+pub use error::{Error, ErrorKind, Result};
+pub use event::{Event, EventFlags, EventPoint, ExternalStorage, Tag, Timing};
+pub use launch::Kernel;
+pub use list::{Append, List, ListOptions, MAX_PATTERN, Order, Recorder, Recording, Rows};

@@ -1,0 +1,303 @@
+//! Buffers in VRAM or in host memory, and spans of them.
+
+use std::fmt;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+
+use tilewright_ring::GpuAddress;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::context::{DeviceSet, Member};
+use crate::error::ensure;
+use crate::list::Stream;
+use crate::memory::{Allocation, Place};
+use crate::{Context, Device, Result};
+
+/// Enough for any type that a kernel can name.
+const DEFAULT_ALIGNMENT: u64 = 256;
+
+/// GPU memory, whose contents start out unspecified. Clones name the same memory.
+///
+/// The last clone may be dropped at any time: the memory stays until all work appended so far is
+/// done. Since the GPU may write a buffer whenever it likes, safe code gets no reference into one;
+/// it copies, with [`Span::read`] and [`Span::write`] or on a list.
+#[derive(Clone)]
+pub struct Buffer(Arc<Inner>);
+
+struct Inner {
+    allocation: Allocation,
+    size: u64,
+    /// None for host memory.
+    owner: Option<Member>,
+    users: DeviceSet,
+    peers: DeviceSet,
+    context: Context,
+}
+
+impl Context {
+    /// Allocates `size` bytes of `device`'s VRAM. A root device spreads them over its tiles.
+    pub fn device_buffer(&self, device: &Device, size: u64) -> Result<Buffer> {
+        self.aligned_buffer(Some(device), size, DEFAULT_ALIGNMENT)
+    }
+
+    /// Allocates `size` bytes of pinned host memory, which every device of the context can use.
+    pub fn host_buffer(&self, size: u64) -> Result<Buffer> {
+        self.aligned_buffer(None, size, DEFAULT_ALIGNMENT)
+    }
+
+    /// Allocates on `device`, or else on the host, at a multiple of `alignment`, a power of two.
+    pub fn aligned_buffer(
+        &self,
+        device: Option<&Device>,
+        size: u64,
+        alignment: u64,
+    ) -> Result<Buffer> {
+        let owner = device.map(|device| self.member(device)).transpose()?;
+        if let Some(device) = device {
+            ensure!(
+                size <= device.memory_bytes(),
+                OutOfDeviceMemory,
+                "out of device memory: {size} bytes were asked for, and {device} has {} in all",
+                device.memory_bytes()
+            );
+        }
+        let place = owner.map_or(Place::Host, |owner| Place::Device(owner.vram));
+        Ok(Buffer(Arc::new(Inner {
+            allocation: self.space().allocate(place, size, alignment)?,
+            size,
+            users: owner.map_or(DeviceSet::ALL, |owner| self.users_of(owner)),
+            peers: owner.map_or(DeviceSet::ALL, |owner| self.peers_of(owner)),
+            owner: owner.cloned(),
+            context: self.clone(),
+        })))
+    }
+}
+
+impl Buffer {
+    /// Its size in bytes.
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.0.size
+    }
+
+    /// Its address, which is the same on the CPU and on the GPU. The CPU can follow it only for a
+    /// host buffer, and only while no work that touches the same bytes is unfinished.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.allocation.pointer()
+    }
+
+    /// The device whose VRAM holds it, or none for a host buffer.
+    pub fn device(&self) -> Option<&Device> {
+        self.0.owner.as_ref().map(|owner| &owner.device)
+    }
+
+    /// The context that it belongs to.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// All of it.
+    #[inline]
+    pub fn all(&self) -> Span<'_> {
+        Span {
+            buffer: self,
+            address: self.0.allocation.address(),
+            size: self.size(),
+        }
+    }
+
+    /// A range of its bytes.
+    #[inline]
+    pub fn slice(&self, bytes: impl RangeBounds<u64>) -> Result<Span<'_>> {
+        self.all().slice(bytes)
+    }
+
+    /// Has a recording keep it alive.
+    #[inline]
+    pub(crate) fn keep_in(&self, stream: &mut Stream) {
+        stream.keep(&self.0);
+    }
+
+    /// The devices whose kernels may use it.
+    #[inline]
+    pub(crate) fn users(&self) -> DeviceSet {
+        self.0.users
+    }
+
+    /// The devices whose engines can reach it.
+    #[inline]
+    pub(crate) fn peers(&self) -> DeviceSet {
+        self.0.peers
+    }
+}
+
+impl PartialEq for Buffer {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Buffer {}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer({} bytes at {:p})", self.size(), self.as_ptr())
+    }
+}
+
+/// A range of bytes within a [`Buffer`].
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a> {
+    buffer: &'a Buffer,
+    address: GpuAddress,
+    size: u64,
+}
+
+impl<'a> From<&'a Buffer> for Span<'a> {
+    #[inline]
+    fn from(buffer: &'a Buffer) -> Self {
+        buffer.all()
+    }
+}
+
+impl<'a> Span<'a> {
+    /// The buffer that it lies in.
+    #[inline]
+    pub fn buffer(self) -> &'a Buffer {
+        self.buffer
+    }
+
+    /// Its size in bytes.
+    #[inline]
+    pub fn size(self) -> u64 {
+        self.size
+    }
+
+    /// Its address; see [`Buffer::as_ptr`].
+    #[inline]
+    pub fn as_ptr(self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.address.0 as usize)
+    }
+
+    #[inline]
+    pub(crate) fn address(self) -> GpuAddress {
+        self.address
+    }
+
+    /// A range of its bytes.
+    #[inline]
+    pub fn slice(self, bytes: impl RangeBounds<u64>) -> Result<Self> {
+        let start = match bytes.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match bytes.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.size,
+        };
+        ensure!(
+            start <= end && end <= self.size,
+            InvalidArgument,
+            "bytes {start}..{end} do not lie within the {} that there are",
+            self.size
+        );
+        Ok(Self {
+            address: self.address + start,
+            size: end - start,
+            ..self
+        })
+    }
+
+    pub(crate) fn expect_word(self) -> Result<()> {
+        ensure!(
+            self.size >= 8 && self.address.0.is_multiple_of(8),
+            InvalidArgument,
+            "a word needs 8 bytes at a multiple of 8, not {} bytes at {}",
+            self.size,
+            self.address
+        );
+        Ok(())
+    }
+
+    pub(crate) fn expect_size(self, bytes: usize) -> Result<()> {
+        ensure!(
+            self.size == bytes as u64,
+            InvalidArgument,
+            "a copy needs equal sizes, but the span has {} bytes and the host's data {bytes}",
+            self.size
+        );
+        Ok(())
+    }
+
+    /// Copies `data`, which has the span's size, into the span now. This waits for no list.
+    pub fn write<T: IntoBytes + Immutable + ?Sized>(self, data: &T) -> Result<()> {
+        let (bytes, context) = (data.as_bytes(), self.buffer.context());
+        self.expect_size(bytes.len())?;
+        context.health().check_process()?;
+        match &self.buffer.0.owner {
+            Some(owner) => {
+                context.with_courier(owner, |courier| courier.write(self.address, bytes))
+            }
+            None => {
+                // SAFETY: the span is mapped host memory of this size, that no reference covers.
+                unsafe { copy_shared(self.as_ptr(), bytes.as_ptr(), bytes.len()) };
+                Ok(())
+            }
+        }
+    }
+
+    /// Copies the span into `data`, which has its size, now. This waits for no list, so bytes that
+    /// unfinished work writes may be old or new.
+    pub fn read<T: FromBytes + IntoBytes + ?Sized>(self, data: &mut T) -> Result<()> {
+        let (bytes, context) = (data.as_mut_bytes(), self.buffer.context());
+        self.expect_size(bytes.len())?;
+        context.health().check_process()?;
+        match &self.buffer.0.owner {
+            Some(owner) => context.with_courier(owner, |courier| courier.read(bytes, self.address)),
+            None => {
+                // SAFETY: as in `write`; and any bytes are a valid `T`.
+                unsafe { copy_shared(bytes.as_mut_ptr(), self.as_ptr(), bytes.len()) };
+                Ok(())
+            }
+        }
+    }
+
+    /// [Reads](Self::read) the span into a new vector.
+    pub fn to_vec<T: FromBytes + IntoBytes>(self) -> Result<Vec<T>> {
+        let count = self.size as usize / size_of::<T>().max(1);
+        let mut items = T::new_vec_zeroed(count).map_err(|_| {
+            crate::ErrorKind::OutOfHostMemory
+                .because(format!("cannot allocate {} bytes", self.size))
+        })?;
+        self.read(items.as_mut_slice())?;
+        Ok(items)
+    }
+}
+
+/// Copies to or from memory that the GPU or another thread may be writing.
+///
+/// A racing `memcpy` is undefined behaviour. The string instruction is opaque to the compiler, and
+/// acts as a relaxed atomic access to each byte.
+///
+/// # Safety
+///
+/// `from` must be readable and `to` writable for `size` bytes.
+pub(crate) unsafe fn copy_shared(to: *mut u8, from: *const u8, size: usize) {
+    // SAFETY: the caller vouches for both ranges, and the ABI keeps the direction flag clear.
+    unsafe {
+        std::arch::asm!(
+            "rep movsb",
+            inout("rdi") to => _,
+            inout("rsi") from => _,
+            inout("rcx") size => _,
+            options(nostack, preserves_flags),
+        );
+    }
+    fence(Ordering::AcqRel);
+}

@@ -1,0 +1,240 @@
+//! Contexts: the devices, memory and work that belong together.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::clock::ClockPair;
+use crate::error::ensure;
+use crate::health::{Health, Patience};
+use crate::list::Courier;
+use crate::memory::{Space, Vram};
+use crate::{Device, Error, ErrorKind, Result};
+
+/// How long a host wait spins before it sleeps, unless told otherwise.
+const DEFAULT_SPIN: Duration = Duration::from_micros(50);
+
+/// Some of a context's devices, one bit each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct DeviceSet(pub u64);
+
+impl DeviceSet {
+    pub const ALL: Self = Self(u64::MAX);
+
+    #[inline]
+    pub fn includes(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+}
+
+/// A device, as a member of one context.
+#[derive(Clone)]
+pub(crate) struct Member {
+    pub device: Device,
+    /// The set of this device alone.
+    pub bit: DeviceSet,
+    pub vram: Vram,
+    /// Whether the context was given it, rather than only its root.
+    is_listed: bool,
+}
+
+/// One address space on some devices, with its buffers, modules, lists and events.
+///
+/// Contexts are isolated from each other by the hardware. A hang or a fault loses the whole
+/// context: its waits fail, and a new context can take over. Clones name the same context, which
+/// lives as long as anything made from it.
+#[derive(Clone)]
+pub struct Context(Arc<Inner>);
+
+struct Inner {
+    /// For blocking copies, by card and tile.
+    couriers: Mutex<HashMap<(usize, u32), Courier>>,
+    space: Arc<Space>,
+    members: Vec<Member>,
+    spin: Mutex<Duration>,
+}
+
+impl Context {
+    /// The most devices that one context covers, sub-devices included.
+    pub const MAX_DEVICES: usize = u64::BITS as usize;
+
+    /// Makes a context for `devices` and their sub-devices.
+    pub fn new(devices: &[Device]) -> Result<Self> {
+        ensure!(
+            !devices.is_empty(),
+            InvalidArgument,
+            "a context needs at least one device"
+        );
+        let health = Arc::new(Health::new()?);
+        let mut sessions = Vec::new();
+        let mut members: Vec<Member> = Vec::new();
+        let covered = devices.iter().cloned();
+        for device in covered.chain(devices.iter().flat_map(Device::sub_devices)) {
+            if members.iter().any(|member| member.device == device) {
+                continue;
+            }
+            ensure!(
+                members.len() < Self::MAX_DEVICES,
+                Limit,
+                "a context covers at most {} devices",
+                Self::MAX_DEVICES
+            );
+            let sibling = members.iter().find(|m| m.device.shares_card_with(&device));
+            let card = sibling.map_or(sessions.len(), |sibling| sibling.vram.card);
+            if card == sessions.len() {
+                let session = device.owner()?.open_session(health.clone());
+                sessions.push(session.map_err(Error::from_control)?);
+            }
+            members.push(Member {
+                bit: DeviceSet(1 << members.len()),
+                vram: Vram {
+                    card,
+                    tiles: device.tile_set(),
+                },
+                is_listed: devices.contains(&device),
+                device,
+            });
+        }
+        let context = Self(Arc::new(Inner {
+            couriers: Mutex::default(),
+            space: Space::new(health, sessions)?,
+            members,
+            spin: Mutex::new(DEFAULT_SPIN),
+        }));
+        for device in context.devices() {
+            context.clocks(device)?;
+        }
+        Ok(context)
+    }
+
+    /// The devices that it covers: those it was given, and then their sub-devices.
+    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+        self.0.members.iter().map(|member| &member.device)
+    }
+
+    /// Fails, with the cause, once the context is lost.
+    pub fn status(&self) -> Result<()> {
+        self.health().check()
+    }
+
+    /// Sets how long a host wait spins before it sleeps: 50 µs at first, [`Duration::MAX`] for ever.
+    pub fn set_spin_time(&self, spin: Duration) {
+        *self.0.spin.lock() = spin;
+    }
+
+    /// The bytes of `device`'s VRAM that are not allocated yet.
+    pub fn free_memory(&self, device: &Device) -> Result<u64> {
+        let vram = self.member(device)?.vram;
+        self.status()?;
+        self.space().reap();
+        let session = self.space().session(vram.card);
+        let free = vram.tiles.iter().map(|tile| session.free_vram(tile));
+        free.sum::<std::result::Result<_, _>>()
+            .map_err(Error::from_control)
+    }
+
+    /// Reads `device`'s clock and the host's together. This reads a register.
+    pub fn clocks(&self, device: &Device) -> Result<ClockPair> {
+        let card = self.member(device)?.vram.card;
+        self.status()?;
+        let sample = self
+            .space()
+            .session(card)
+            .sample_clocks(device.first_tile());
+        Ok(device.clock().observe(sample.map_err(Error::from_control)?))
+    }
+
+    #[inline]
+    pub(crate) fn space(&self) -> &Arc<Space> {
+        &self.0.space
+    }
+
+    #[inline]
+    pub(crate) fn health(&self) -> &Health {
+        &self.0.space.health
+    }
+
+    /// Tells whether anything made from the context is left, without keeping it alive.
+    pub(crate) fn liveness(&self) -> impl Fn() -> bool + Send + use<> {
+        let context = Arc::downgrade(&self.0);
+        move || context.strong_count() > 0
+    }
+
+    pub(crate) fn patience(&self, timeout: Option<Duration>) -> Patience {
+        Patience {
+            spin: *self.0.spin.lock(),
+            interrupt: false,
+            timeout,
+        }
+    }
+
+    pub(crate) fn member(&self, device: &Device) -> Result<&Member> {
+        let found = self
+            .0
+            .members
+            .iter()
+            .find(|member| member.device == *device);
+        found.ok_or_else(|| {
+            ErrorKind::InvalidArgument.because(format!("the context does not cover {device}"))
+        })
+    }
+
+    fn members_where(&self, test: impl Fn(&Member) -> bool) -> DeviceSet {
+        let members = self.0.members.iter().filter(|member| test(member));
+        DeviceSet(members.map(|member| member.bit.0).sum())
+    }
+
+    /// The devices whose kernels may use what belongs to `owner` (rule H10).
+    pub(crate) fn users_of(&self, owner: &Member) -> DeviceSet {
+        let is_root_of =
+            |root: &Member, tile: &Member| tile.device.root_device().as_ref() == Some(&root.device);
+        self.members_where(|user| {
+            user.bit == owner.bit
+                || is_root_of(owner, user)
+                || is_root_of(user, owner) && owner.is_listed
+        })
+    }
+
+    /// The devices that can copy to and from `owner`'s memory: those on its card.
+    pub(crate) fn peers_of(&self, owner: &Member) -> DeviceSet {
+        self.members_where(|peer| peer.vram.card == owner.vram.card)
+    }
+
+    /// Runs blocking copies to or from `owner`'s VRAM, ordered with no list's work.
+    pub(crate) fn with_courier<T>(
+        &self,
+        owner: &Member,
+        errand: impl FnOnce(&mut Courier) -> Result<T>,
+    ) -> Result<T> {
+        use std::collections::hash_map::Entry;
+        self.status()?;
+        let mut couriers = self.0.couriers.lock();
+        errand(
+            match couriers.entry((owner.vram.card, owner.device.first_tile())) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    entry.insert(Courier::new(self.space(), owner, self.patience(None))?)
+                }
+            },
+        )
+    }
+}
+
+impl PartialEq for Context {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Context {}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Context")?;
+        f.debug_list().entries(self.devices()).finish()
+    }
+}

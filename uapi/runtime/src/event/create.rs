@@ -1,0 +1,234 @@
+//! The kinds of event, and how each is made.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use super::{Event, Kind, Point, UserWord};
+use crate::error::ensure;
+use crate::memory::Place;
+use crate::{Context, Result, Span};
+
+bitflags::bitflags! {
+    /// The properties of an event. Bits 0 to 6 are those of `ze_event_counter_based_flag_t`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct EventFlags: u32 {
+        /// A [`List`](crate::List) may signal it. Assumed unless `RECORDED` is set.
+        const IMMEDIATE = 1 << 0;
+        /// A [`Recording`](crate::Recording) may signal it.
+        const RECORDED = 1 << 1;
+        /// The host may observe it. Every event allows that, with or without this.
+        const HOST_VISIBLE = 1 << 2;
+        /// It may be shared with another process.
+        const IPC = 1 << 3;
+        /// Its signals are timed; see [`Event::timing`].
+        const DEVICE_TIMESTAMP = 1 << 4;
+        /// Its signals are timed, and [`Event::nanoseconds`] gives them on the host's clock.
+        const HOST_TIMESTAMP = 1 << 5;
+        /// It orders work outside a graph. Every event can, with or without this.
+        const GRAPH_EXTERNAL = 1 << 6;
+        /// Its signals raise an interrupt, which wakes a sleeping host wait at once.
+        const INTERRUPT = 1 << 16;
+        /// Host waits on it spin, and never sleep.
+        const SPIN = 1 << 17;
+    }
+}
+
+impl EventFlags {
+    pub(crate) const TIMED: Self = Self::DEVICE_TIMESTAMP.union(Self::HOST_TIMESTAMP);
+    pub(crate) const ANY_LIST: Self = Self::IMMEDIATE.union(Self::RECORDED);
+
+    fn checked(self) -> Result<Self> {
+        let unknown = self.bits() & !Self::all().bits();
+        ensure!(
+            unknown == 0,
+            InvalidArgument,
+            "event flags {unknown:#x} have no meaning"
+        );
+        ensure!(
+            !self.contains(Self::TIMED),
+            InvalidArgument,
+            "an event has DEVICE_TIMESTAMP or HOST_TIMESTAMP, not both"
+        );
+        ensure!(
+            !(self.intersects(Self::TIMED) && self.contains(Self::IPC)),
+            InvalidArgument,
+            "an event with timestamps cannot have IPC"
+        );
+        Ok(match self.intersects(Self::ANY_LIST) {
+            true => self,
+            false => self | Self::IMMEDIATE,
+        })
+    }
+}
+
+/// Words that the caller advances itself, for [`Context::external_event`].
+#[derive(Clone, Copy, Debug)]
+pub struct ExternalStorage<'a> {
+    device_word: Span<'a>,
+    host_word: HostWord<'a>,
+    target: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum HostWord<'a> {
+    None,
+    InBuffer(Span<'a>),
+    Foreign(*const AtomicU64),
+}
+
+impl<'a> ExternalStorage<'a> {
+    /// GPU waits end when the 64-bit word at the start of `device_word` is at least `target`.
+    pub fn new(device_word: Span<'a>, target: u64) -> Self {
+        Self {
+            device_word,
+            host_word: HostWord::None,
+            target,
+        }
+    }
+
+    /// Host queries and waits read the 64-bit word at the start of `word`, in a host buffer.
+    pub fn host_word(mut self, word: Span<'a>) -> Self {
+        self.host_word = HostWord::InBuffer(word);
+        self
+    }
+
+    /// Host queries and waits read `word`.
+    ///
+    /// # Safety
+    ///
+    /// `word` must stay valid until the event is dropped or signalled.
+    pub unsafe fn host_pointer(mut self, word: *const AtomicU64) -> Self {
+        self.host_word = HostWord::Foreign(word);
+        self
+    }
+}
+
+impl Context {
+    /// Makes a counter-based event that lists and recordings may signal.
+    pub fn event(&self) -> Event {
+        Event::new(self, EventFlags::ANY_LIST, Kind::CounterBased, None)
+    }
+
+    /// Makes a counter-based event with the given properties.
+    pub fn event_with(&self, flags: EventFlags) -> Result<Event> {
+        Ok(Event::new(self, flags.checked()?, Kind::CounterBased, None))
+    }
+
+    /// Makes a pool of `count` counter-based events. Flags, if any, must name a kind of list.
+    pub fn event_pool(&self, count: u32, flags: EventFlags) -> Result<Vec<Event>> {
+        ensure!(
+            !flags.contains(EventFlags::IPC),
+            Unsupported,
+            "a pool of counter-based events cannot have IPC; make such events one by one"
+        );
+        ensure!(
+            (flags - EventFlags::TIMED).is_empty() || flags.intersects(EventFlags::ANY_LIST),
+            InvalidArgument,
+            "a pool's flags must include IMMEDIATE or RECORDED"
+        );
+        ensure!(
+            count <= Event::MAX_POOL,
+            Limit,
+            "a pool holds at most {} events",
+            Event::MAX_POOL
+        );
+        (0..count).map(|_| self.event_with(flags)).collect()
+    }
+
+    /// Makes an ordinary event: a flag, clear at first, that any list and the host set and reset.
+    pub fn resettable_event(&self, flags: EventFlags) -> Result<Event> {
+        let flags = flags.checked()? | EventFlags::ANY_LIST;
+        let word = self.space().allocate(Place::Signalling, 8, 8)?;
+        let event = Event::new(self, flags, Kind::Resettable(word), None);
+        event.host_reset()?;
+        Ok(event)
+    }
+
+    /// Makes a counter-based event whose first point is in the caller's storage.
+    pub fn external_event(&self, storage: ExternalStorage<'_>, flags: EventFlags) -> Result<Event> {
+        let mut word = self.user_word(storage.device_word, storage.target)?;
+        word.host = match storage.host_word {
+            HostWord::None => None,
+            HostWord::InBuffer(span) => {
+                self.user_word(span, storage.target)?;
+                ensure!(
+                    span.buffer().device().is_none(),
+                    InvalidArgument,
+                    "an event's host word must lie in a host buffer"
+                );
+                word.host_buffer = Some(span.buffer().clone());
+                Some(span.as_ptr().expose_provenance())
+            }
+            HostWord::Foreign(pointer) => {
+                ensure!(
+                    pointer.is_aligned(),
+                    InvalidArgument,
+                    "an event's word must be 8-byte aligned"
+                );
+                (!pointer.is_null()).then(|| pointer.expose_provenance())
+            }
+        };
+        let point = Point::External(Arc::new(word));
+        Ok(Event::new(
+            self,
+            flags.checked()?,
+            Kind::CounterBased,
+            Some(point),
+        ))
+    }
+
+    /// Makes an event that is complete while the 64-bit word at the start of `word` is at least
+    /// `target`. Each signal adds `increment`; setting and clearing the word is up to the caller.
+    ///
+    /// The word belongs in VRAM, unless [`host_atomics`](crate::CardInfo::host_atomics) holds.
+    pub fn aggregated_event(
+        &self,
+        word: Span<'_>,
+        increment: u64,
+        target: u64,
+        flags: EventFlags,
+    ) -> Result<Event> {
+        ensure!(
+            (1..=Event::MAX_VALUE).contains(&increment),
+            InvalidArgument,
+            "an aggregated event's increment must be 1 to {}, not {increment}",
+            Event::MAX_VALUE
+        );
+        let mut user_word = self.user_word(word, target)?;
+        if word.buffer().device().is_none() {
+            ensure!(
+                self.devices().all(|device| device.card().host_atomics),
+                Unsupported,
+                "this card has no atomics on host memory; put the aggregated word in a device buffer"
+            );
+            user_word.host = Some(word.as_ptr().expose_provenance());
+        }
+        let kind = Kind::Aggregated {
+            word: user_word,
+            increment: increment as u32,
+        };
+        Ok(Event::new(self, flags.checked()?, kind, None))
+    }
+
+    fn user_word(&self, span: Span<'_>, target: u64) -> Result<UserWord> {
+        ensure!(
+            span.buffer().context() == self,
+            InvalidArgument,
+            "an event's word must lie in a buffer of the event's context"
+        );
+        span.expect_word()?;
+        ensure!(
+            target <= Event::MAX_VALUE,
+            InvalidArgument,
+            "the target {target} is above {}, the most that these cards compare",
+            Event::MAX_VALUE
+        );
+        Ok(UserWord {
+            buffer: span.buffer().clone(),
+            address: span.address(),
+            target,
+            host: None,
+            host_buffer: None,
+        })
+    }
+}

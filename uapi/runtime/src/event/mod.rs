@@ -1,0 +1,386 @@
+//! Events: counter-based, resettable and aggregated (rules E1 to E31).
+
+mod counter;
+mod create;
+mod stamp;
+mod tag;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use tilewright_ring::GpuAddress;
+
+pub(crate) use counter::{Counter, Executions};
+pub use create::{EventFlags, ExternalStorage};
+pub use stamp::Timing;
+pub(crate) use stamp::{Stamp, StampPage};
+pub use tag::Tag;
+
+use crate::error::ensure;
+use crate::memory::Allocation;
+use crate::{Buffer, Context, Device, ErrorKind, Result};
+
+/// What a resettable event's word holds.
+pub(crate) const CLEAR: u32 = 0;
+pub(crate) const SET: u32 = 1;
+
+/// Something that work signals, and that other work or the host waits for.
+///
+/// A counter-based event has no storage. It names a *point*: a list's counter and a target value.
+/// Each signal replaces the point, so the event never needs a reset. Clones name the same event,
+/// and the last may be dropped at any time.
+#[derive(Clone)]
+pub struct Event(Arc<Inner>);
+
+struct Inner {
+    state: Mutex<State>,
+    kind: Kind,
+    flags: EventFlags,
+    context: Context,
+}
+
+pub(crate) enum Kind {
+    CounterBased,
+    Resettable(Allocation),
+    Aggregated { word: UserWord, increment: u32 },
+}
+
+/// A word in the caller's memory, with the value to wait for.
+pub(crate) struct UserWord {
+    pub buffer: Buffer,
+    pub address: GpuAddress,
+    pub target: u64,
+    /// Where the host reads it, if it can.
+    host: Option<usize>,
+    host_buffer: Option<Buffer>,
+}
+
+impl UserWord {
+    fn seen_by_host(&self) -> Option<bool> {
+        // SAFETY: `buffer` or `host_buffer` keeps the aligned word mapped, or else the caller of
+        // `host_pointer` does.
+        let word =
+            unsafe { AtomicU64::from_ptr(std::ptr::with_exposed_provenance_mut(self.host?)) };
+        Some(word.load(Ordering::Acquire) >= self.target)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Point {
+    Counter { counter: Arc<Counter>, value: u64 },
+    External(Arc<UserWord>),
+}
+
+/// A step of a recording that signals this event.
+struct RecordedSignal {
+    executions: Arc<Executions>,
+    step: u32,
+    /// The last execution that the event has taken into account.
+    seen: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub point: Option<Point>,
+    pub stamp: Option<Stamp>,
+    recorded: Vec<RecordedSignal>,
+}
+
+impl State {
+    #[inline]
+    pub fn point_at(&mut self, to: &Arc<Counter>, target: u64) {
+        match &mut self.point {
+            Some(Point::Counter { counter, value }) if Arc::ptr_eq(counter, to) => *value = target,
+            _ => self.move_to(to, target),
+        }
+    }
+
+    #[inline(never)]
+    fn move_to(&mut self, counter: &Arc<Counter>, value: u64) {
+        let counter = counter.clone();
+        self.point = Some(Point::Counter { counter, value });
+    }
+
+    /// Takes the point of the newest execution that has signalled the event since it last looked.
+    #[inline(never)]
+    fn catch_up(&mut self) {
+        let mut newest = 0;
+        let mut recorded = std::mem::take(&mut self.recorded);
+        recorded.retain_mut(|signal| {
+            let has_ended = signal.executions.has_ended();
+            let latest = signal.executions.latest();
+            if latest.ticket > signal.seen.max(newest) {
+                newest = latest.ticket;
+                self.point_at(
+                    &signal.executions.counter,
+                    latest.base + u64::from(signal.step),
+                );
+                self.stamp = None;
+            }
+            signal.seen = latest.ticket;
+            !has_ended
+        });
+        self.recorded = recorded;
+    }
+}
+
+/// Where a counter-based event's point lies, for waits that Tilewright does not make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EventPoint {
+    /// The GPU address of a 64-bit word.
+    pub address: u64,
+    /// The event is complete when the word is at least this. Comparing the low 32 bits is enough.
+    pub target: u64,
+}
+
+impl Event {
+    /// The highest target for external storage and aggregated events: these cards compare 32 bits.
+    pub const MAX_VALUE: u64 = u32::MAX as u64;
+    /// The most events in one [pool](Context::event_pool).
+    pub const MAX_POOL: u32 = 1 << 24;
+
+    fn new(context: &Context, flags: EventFlags, kind: Kind, point: Option<Point>) -> Self {
+        let state = State {
+            point,
+            ..State::default()
+        };
+        Self(Arc::new(Inner {
+            state: Mutex::new(state),
+            kind,
+            flags,
+            context: context.clone(),
+        }))
+    }
+
+    /// The context that it belongs to.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// Its properties.
+    #[inline]
+    pub fn flags(&self) -> EventFlags {
+        self.0.flags
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self) -> &Kind {
+        &self.0.kind
+    }
+
+    /// Its state, up to date. The caller has checked that this is no forked child.
+    #[inline]
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.0.state.lock();
+        if !state.recorded.is_empty() {
+            state.catch_up();
+        }
+        state
+    }
+
+    /// From now on, each execution moves the event to its step `step`.
+    pub(crate) fn follow(&self, executions: &Arc<Executions>, step: u32) {
+        self.state().recorded.push(RecordedSignal {
+            executions: executions.clone(),
+            step,
+            seen: 0,
+        });
+    }
+
+    /// Whether it is complete now. Fails if it is not, and never will be since the context is lost.
+    #[inline]
+    pub fn is_complete(&self) -> Result<bool> {
+        let health = self.context().health();
+        match health.check() {
+            Ok(()) => self.look(&self.state()),
+            Err(error) => self.completed_before(error),
+        }
+    }
+
+    #[cold]
+    fn completed_before(&self, error: crate::Error) -> Result<bool> {
+        self.context().health().check_process()?;
+        self.look(&self.state())?.then_some(true).ok_or(error)
+    }
+
+    #[inline]
+    fn look(&self, state: &State) -> Result<bool> {
+        match &state.point {
+            Some(Point::Counter { counter, value }) => Ok(counter.slots().has_reached(*value)),
+            point => self.look_at_word(point.as_ref()),
+        }
+    }
+
+    fn look_at_word(&self, point: Option<&Point>) -> Result<bool> {
+        match (self.kind(), point) {
+            (Kind::Resettable(_), _) => {
+                Ok(self.flag("query")?.load(Ordering::Acquire) == SET.into())
+            }
+            (Kind::Aggregated { word, .. }, _) => match word.seen_by_host() {
+                Some(is_complete) => Ok(is_complete),
+                // A mirror that each signal wrote could be overwritten with a stale sum, and would
+                // miss the caller's own stores. So the GPU copies the word out when asked.
+                None => {
+                    let offset = word.address.0 - word.buffer.all().address().0;
+                    let mut value = 0_u64;
+                    word.buffer.slice(offset..offset + 8)?.read(&mut value)?;
+                    Ok(value >= word.target)
+                }
+            },
+            (_, Some(Point::External(word))) => word.seen_by_host().ok_or_else(|| {
+                ErrorKind::NotHostVisible.because("the event's external storage has no host word")
+            }),
+            _ => Ok(true),
+        }
+    }
+
+    /// Waits until it is complete, or the context is lost.
+    pub fn wait(&self) -> Result<()> {
+        self.wait_until(None).map(drop)
+    }
+
+    /// Waits at most `timeout`, and tells whether it is complete. Zero only looks.
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<bool> {
+        self.wait_until(Some(timeout))
+    }
+
+    fn wait_until(&self, timeout: Option<Duration>) -> Result<bool> {
+        let health = self.context().health();
+        health.check_process()?;
+        let mut patience = self.context().patience(timeout);
+        if self.flags().contains(EventFlags::SPIN) {
+            patience.spin = Duration::MAX;
+        }
+        // Words that the caller advances raise no interrupt.
+        let is_users = matches!(self.state().point, Some(Point::External(_)))
+            || matches!(self.kind(), Kind::Aggregated { .. });
+        patience.interrupt = self.flags().contains(EventFlags::INTERRUPT) && !is_users;
+        health.wait(patience, || self.look(&self.state()))
+    }
+
+    fn flag(&self, action: &str) -> Result<&AtomicU64> {
+        self.context().health().check_process()?;
+        let Kind::Resettable(word) = self.kind() else {
+            return Err(ErrorKind::Unsupported.because(format!(
+                "the host cannot {action} a counter-based event; use a resettable event"
+            )));
+        };
+        // SAFETY: the allocation is aligned host memory that the host only accesses atomically.
+        Ok(unsafe { AtomicU64::from_ptr(word.pointer().cast()) })
+    }
+
+    /// Sets a resettable event from the host.
+    pub fn host_signal(&self) -> Result<()> {
+        let flag = self.flag("signal")?;
+        self.state().stamp = None;
+        flag.store(SET.into(), Ordering::SeqCst);
+        self.context().health().wake_waiters();
+        Ok(())
+    }
+
+    /// Clears a resettable event from the host.
+    pub fn host_reset(&self) -> Result<()> {
+        self.flag("reset")?.store(CLEAR.into(), Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// Its point now. Ask again after each signal or execution.
+    pub fn point(&self) -> Result<EventPoint> {
+        self.context().health().check_process()?;
+        let state = self.state();
+        let (address, target) = match (self.kind(), &state.point) {
+            (Kind::Aggregated { word, .. }, _) => (word.address, word.target),
+            (_, Some(Point::Counter { counter, value })) => (counter.address(*value), *value),
+            (_, Some(Point::External(word))) => (word.address, word.target),
+            (_, None) => {
+                let text =
+                    "the event has no point: it is not counter-based, or was never signalled";
+                return Err(ErrorKind::InvalidArgument.because(text));
+            }
+        };
+        let address = address.0;
+        Ok(EventPoint { address, target })
+    }
+
+    /// The device whose list last signalled this counter-based event.
+    pub fn device(&self) -> Option<Device> {
+        self.context().health().check_process().ok()?;
+        match &self.state().point {
+            Some(Point::Counter { counter, .. }) => Some(counter.device.clone()),
+            _ => None,
+        }
+    }
+
+    /// When its latest signal's work ran, on the signalling device's clock. None until it is
+    /// complete.
+    pub fn timing(&self) -> Result<Option<Timing>> {
+        Ok(self.timing_and_device()?.map(|(timing, _)| timing))
+    }
+
+    /// The start and end of [`Self::timing`] in nanoseconds: on `CLOCK_MONOTONIC` for an event with
+    /// `HOST_TIMESTAMP`, and otherwise on the device's clock.
+    pub fn nanoseconds(&self) -> Result<Option<[u64; 2]>> {
+        let Some((timing, device)) = self.timing_and_device()? else {
+            return Ok(None);
+        };
+        let moments = [timing.start, timing.end];
+        Ok(Some(
+            match self.flags().contains(EventFlags::HOST_TIMESTAMP) {
+                true => {
+                    let clocks = self.context().clocks(&device)?;
+                    moments.map(|moment| clocks.to_host_nanoseconds(moment))
+                }
+                false => moments.map(crate::Timestamp::nanoseconds),
+            },
+        ))
+    }
+
+    fn timing_and_device(&self) -> Result<Option<(Timing, Device)>> {
+        self.context().health().check_process()?;
+        ensure!(
+            self.flags().intersects(EventFlags::TIMED),
+            InvalidArgument,
+            "the event has no timestamps; make it with DEVICE_TIMESTAMP or HOST_TIMESTAMP"
+        );
+        let state = self.state();
+        if !self.look(&state)? {
+            return self.context().status().map(|()| None);
+        }
+        let Some(stamp) = state.stamp.clone() else {
+            return Err(ErrorKind::InvalidArgument.because("no list has signalled the event"));
+        };
+        drop(state);
+        let device = &stamp.page.device;
+        if device.clock().needs_reading() {
+            self.context().clocks(device)?;
+        }
+        Ok(Some((stamp.read(), device.clone())))
+    }
+}
+
+impl PartialEq for Event {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Event {}
+
+impl std::hash::Hash for Event {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        Arc::as_ptr(&self.0).hash(hasher);
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut event = f.debug_struct("Event");
+        event.field("flags", &self.flags());
+        event.field("point", &self.point().ok()).finish()
+    }
+}

@@ -1,0 +1,152 @@
+//! Whether a context still works, and host waits that end when it does not.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use memmap2::{MmapMut, MmapRaw};
+use nix::sys::mman::{MmapAdvise, madvise};
+use parking_lot::{Condvar, Mutex};
+use tilewright_protocol::{Listener, Loss};
+
+use crate::{Error, ErrorKind, Result};
+
+const FORKED: u32 = 0;
+const WORKING: u32 = 1;
+const LOST: u32 = 2;
+
+/// A sleeping wait looks again after this share of the time that it has waited so far.
+const BACK_OFF_DIVISOR: u32 = 16;
+const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
+const LONGEST_SLEEP: Duration = Duration::from_millis(2);
+/// An interrupt ends this sleep early.
+const SLEEP_FOR_INTERRUPT: Duration = Duration::from_millis(50);
+
+/// How a host wait spends its time.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    pub spin: Duration,
+    /// Whether the GPU raises an interrupt when the awaited work ends.
+    pub interrupt: bool,
+    pub timeout: Option<Duration>,
+}
+
+pub(crate) struct Health {
+    /// One word on a page that `fork` wipes, so that one load finds both a loss and a fork.
+    page: MmapRaw,
+    loss: OnceLock<Loss>,
+    wake_ups: Mutex<u64>,
+    woken: Condvar,
+}
+
+impl Health {
+    pub fn new() -> Result<Self> {
+        let refused = |error| ErrorKind::OutOfHostMemory.because(format!("mmap failed: {error}"));
+        let mut page = MmapMut::map_anon(size_of::<AtomicU32>()).map_err(refused)?;
+        let start = std::ptr::NonNull::from(&mut page[..]).cast();
+        // SAFETY: the range is this private mapping, and the advice changes nothing in the parent.
+        unsafe { madvise(start, page.len(), MmapAdvise::MADV_WIPEONFORK) }
+            .map_err(|errno| refused(errno.into()))?;
+        let health = Self {
+            page: page.into(),
+            loss: OnceLock::new(),
+            wake_ups: Mutex::new(0),
+            woken: Condvar::new(),
+        };
+        health.state().store(WORKING, Ordering::Release);
+        Ok(health)
+    }
+
+    #[inline]
+    fn state(&self) -> &AtomicU32 {
+        // SAFETY: the page lives as long as `self`, and is only accessed through this atomic.
+        unsafe { AtomicU32::from_ptr(self.page.as_mut_ptr().cast()) }
+    }
+
+    /// Fails once the context is lost, or in a forked child.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        match self.state().load(Ordering::Acquire) {
+            WORKING => Ok(()),
+            _ => Err(self.failure()),
+        }
+    }
+
+    /// Fails in a forked child, which has none of the shared mappings.
+    #[inline]
+    pub fn check_process(&self) -> Result<()> {
+        match self.is_forked() {
+            false => Ok(()),
+            true => Err(self.failure()),
+        }
+    }
+
+    #[inline]
+    pub fn is_forked(&self) -> bool {
+        self.state().load(Ordering::Relaxed) == FORKED
+    }
+
+    #[cold]
+    fn failure(&self) -> Error {
+        match self.loss.get() {
+            Some(loss) if !self.is_forked() => Error::from_loss(loss),
+            _ => crate::device::forked(),
+        }
+    }
+
+    /// Waits until `is_done` says so. Returns false when the time is up.
+    pub fn wait(
+        &self,
+        patience: Patience,
+        mut is_done: impl FnMut() -> Result<bool>,
+    ) -> Result<bool> {
+        self.check_process()?;
+        if is_done()? {
+            return Ok(true);
+        }
+        let start = Instant::now();
+        loop {
+            let wake_ups = *self.wake_ups.lock();
+            if is_done()? {
+                return Ok(true);
+            }
+            self.check()?;
+            let waited = start.elapsed();
+            let left = patience.timeout.unwrap_or(Duration::MAX);
+            let left = left.saturating_sub(waited);
+            if left.is_zero() {
+                return Ok(false);
+            }
+            if waited < patience.spin {
+                std::hint::spin_loop();
+                continue;
+            }
+            let sleep = match patience.interrupt {
+                true => SLEEP_FOR_INTERRUPT,
+                false => (waited / BACK_OFF_DIVISOR).clamp(SHORTEST_SLEEP, LONGEST_SLEEP),
+            };
+            let mut now = self.wake_ups.lock();
+            if *now == wake_ups {
+                self.woken.wait_for(&mut now, sleep.min(left));
+            }
+        }
+    }
+
+    /// Makes every sleeping wait look again.
+    pub fn wake_waiters(&self) {
+        *self.wake_ups.lock() += 1;
+        self.woken.notify_all();
+    }
+}
+
+impl Listener for Health {
+    fn interrupted(&self) {
+        self.wake_waiters();
+    }
+
+    fn lost(&self, loss: Loss) {
+        self.loss.get_or_init(|| loss);
+        self.state().store(LOST, Ordering::Release);
+        self.wake_waiters();
+    }
+}

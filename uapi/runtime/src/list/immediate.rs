@@ -1,0 +1,378 @@
+//! Lists whose work goes to the GPU as it is appended.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tilewright_ring::PostSync;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::lane::Lane;
+use super::porter::{Errand, Porter};
+use super::queue::{Placement, Queue};
+use super::recycler::Recycler;
+use super::rules::{Identity, share_of};
+use super::staging::Staging;
+use super::{ListOptions, Order, signal_word};
+use crate::clock::coarse_host_time;
+use crate::error::ensure;
+use crate::event::{Counter, Kind, Point, SET, Stamp, StampPage};
+use crate::memory::Place;
+use crate::{Context, Device, Event, EventFlags, Kernel, Result, Span, Tag};
+
+const STAMP_PAGE: u64 = 4096;
+/// A list holds 64 MiB of unfinished stamps before the host waits.
+const STAMP_PAGES: usize = 16 << 10;
+
+/// Whether the write of the list's counter is all that a signal of `event` needs.
+#[inline]
+fn is_plain(event: &Event) -> bool {
+    !event
+        .flags()
+        .intersects(EventFlags::TIMED | EventFlags::INTERRUPT)
+        && matches!(event.kind(), Kind::CounterBased)
+}
+
+/// A queue of work on one engine. Each append is visible to the GPU when it returns.
+///
+/// Most appends are those of [`Append`](super::Append). Dropping a list does not wait: its work
+/// goes on for as long as the context lives.
+pub struct List {
+    pub(super) queue: Queue,
+    pub(super) identity: Identity,
+    /// The queues of a root device's other tiles.
+    pub(super) followers: Vec<Queue>,
+    staging: Staging,
+    porter: Option<Porter>,
+    stamp_pages: Recycler<Arc<StampPage>>,
+    stamp_bytes_used: u64,
+}
+
+impl Context {
+    /// Starts a list on `device`.
+    pub fn list(&self, device: &Device, options: ListOptions) -> Result<List> {
+        let identity = Identity::new(self, device, options, EventFlags::IMMEDIATE)?;
+        let queues = identity.tiles().map(|(tile, launcher)| {
+            let engine = device
+                .engines(tile, options.class)
+                .nth(options.engine as usize);
+            let placement = Placement {
+                tile,
+                engine: engine.expect("the identity has checked the engine"),
+                priority: options.priority,
+                counter_start: options.counter_start,
+            };
+            Queue::start(self.space(), &identity.member, placement, launcher)
+        });
+        let mut followers = queues.collect::<Result<Vec<_>>>()?;
+        Ok(List {
+            queue: followers.remove(0),
+            identity,
+            followers,
+            staging: Staging::default(),
+            porter: None,
+            stamp_pages: Recycler::new(STAMP_PAGES),
+            stamp_bytes_used: STAMP_PAGE,
+        })
+    }
+}
+
+impl List {
+    /// Waits until all work appended so far is done.
+    pub fn synchronize(&self) -> Result<()> {
+        self.synchronize_within(None).map(drop)
+    }
+
+    /// Waits at most `timeout` for all work appended so far, and tells whether it is done.
+    pub fn synchronize_timeout(&self, timeout: Duration) -> Result<bool> {
+        self.synchronize_within(Some(timeout))
+    }
+
+    fn synchronize_within(&self, timeout: Option<Duration>) -> Result<bool> {
+        let context = &self.identity.context;
+        context.status()?;
+        let is_done = self
+            .queue
+            .host_wait(self.queue.submitted(), context.patience(timeout))?;
+        context.space().reap();
+        Ok(is_done)
+    }
+
+    /// Points a counter-based event at the end of the work so far, and appends nothing. Another
+    /// thread can then wait for that work without the list.
+    pub fn mark(&self, event: &Event) -> Result<()> {
+        self.identity.context.status()?;
+        self.identity.check_event(event)?;
+        ensure!(
+            is_plain(event),
+            InvalidArgument,
+            "only a counter-based event with no timestamps and no interrupt can mark a list"
+        );
+        event
+            .state()
+            .point_at(&self.queue.counter, self.queue.submitted());
+        Ok(())
+    }
+
+    /// Appends a copy of `data`, as it is now, to a span of its size.
+    ///
+    /// This waits only when the list holds 16 MiB of data that the GPU has not taken yet.
+    pub fn upload<T>(&mut self, to: Span<'_>, data: &T, order: Order<'_>) -> Result<()>
+    where
+        T: IntoBytes + Immutable + ?Sized,
+    {
+        self.upload_bytes(to, data.as_bytes(), order)
+    }
+
+    fn upload_bytes(&mut self, to: Span<'_>, bytes: &[u8], order: Order<'_>) -> Result<()> {
+        self.identity.check_span(to)?;
+        to.expect_size(bytes.len())?;
+        self.append(order, |list, _| {
+            list.staging.upload(&mut list.queue, to.address(), bytes)?;
+            Ok(false)
+        })
+    }
+
+    /// Appends a copy of a span to `data`, which has its size, and waits for it.
+    pub fn download<T>(&mut self, data: &mut T, from: Span<'_>, order: Order<'_>) -> Result<()>
+    where
+        T: FromBytes + IntoBytes + ?Sized,
+    {
+        self.download_bytes(data.as_mut_bytes(), from, order)
+    }
+
+    fn download_bytes(&mut self, bytes: &mut [u8], from: Span<'_>, order: Order<'_>) -> Result<()> {
+        self.identity.check_span(from)?;
+        from.expect_size(bytes.len())?;
+        self.append(order, |list, _| {
+            let patience = list.identity.context.patience(None);
+            list.staging
+                .download(&mut list.queue, bytes, from.address(), patience)?;
+            Ok(false)
+        })?;
+        self.synchronize()
+    }
+
+    /// Appends `work` between its waits and its signal. The work is offered a post-sync for the
+    /// section that is open when it starts, and says whether it writes that.
+    #[inline(always)]
+    pub(super) fn append(
+        &mut self,
+        order: Order<'_>,
+        work: impl FnOnce(&mut Self, PostSync) -> Result<bool>,
+    ) -> Result<()> {
+        self.identity.check_order(order)?;
+        match self.write_section(order, work) {
+            Ok(()) => self.queue.release().map(drop),
+            Err(error) => {
+                self.roll_back();
+                Err(error)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn write_section(
+        &mut self,
+        order: Order<'_>,
+        work: impl FnOnce(&mut Self, PostSync) -> Result<bool>,
+    ) -> Result<()> {
+        order
+            .after
+            .iter()
+            .try_for_each(|event| self.wait_for(event))?;
+        let elaborate = order.signal.filter(|event| !is_plain(event));
+        let (stamp, post_sync) = match elaborate {
+            None => (None, self.queue.post_sync()),
+            Some(event) => (self.start_stamp(event)?, PostSync::None),
+        };
+        let has_signalled = work(self, post_sync)?;
+        if let Some(event) = elaborate {
+            return self.signal_elaborately(event, stamp);
+        }
+        self.queue.signal_unless(has_signalled)?;
+        if let Some(event) = order.signal {
+            event
+                .state()
+                .point_at(&self.queue.counter, self.queue.section());
+        }
+        Ok(())
+    }
+
+    #[cold]
+    pub(super) fn roll_back(&mut self) {
+        self.queue.lane.roll_back();
+        self.followers
+            .iter_mut()
+            .for_each(|follower| follower.lane.roll_back());
+    }
+
+    /// Holds later work until the event's present point.
+    pub(super) fn wait_for(&mut self, event: &Event) -> Result<()> {
+        let point = match event.kind() {
+            Kind::Resettable(word) => return self.queue.lane.wait(word.address(), SET.into()),
+            Kind::Aggregated { word, .. } => {
+                return self.queue.lane.wait(word.address, word.target);
+            }
+            Kind::CounterBased => event.state().point.clone(),
+        };
+        match &point {
+            None => {}
+            // The list's own earlier work comes first anyway.
+            Some(Point::Counter { counter, .. }) if Arc::ptr_eq(counter, &self.queue.counter) => {}
+            Some(Point::Counter { counter, value }) => self.queue.wait_for(counter, *value)?,
+            Some(Point::External(word)) => {
+                self.identity.check_word(word)?;
+                self.queue.lane.wait(word.address, word.target)?;
+            }
+        }
+        self.queue.awaited.extend(point);
+        Ok(())
+    }
+
+    /// Fresh storage for a stamp whose start is its end.
+    pub(super) fn new_stamp(&mut self) -> Result<Stamp> {
+        let page = match self.stamp_pages.current() {
+            Some(page) if self.stamp_bytes_used < STAMP_PAGE => page.clone(),
+            _ => self.next_stamp_page()?,
+        };
+        let end = page.memory.address() + self.stamp_bytes_used;
+        self.stamp_bytes_used += Stamp::SIZE;
+        Ok(Stamp {
+            page,
+            start: end,
+            end,
+            appended_at: coarse_host_time(),
+        })
+    }
+
+    #[cold]
+    fn next_stamp_page(&mut self) -> Result<Arc<StampPage>> {
+        let (space, queue) = (self.identity.context.space(), &self.queue);
+        let page = loop {
+            match self
+                .stamp_pages
+                .take_oldest(queue.section(), &queue.counter, &space.health)?
+            {
+                Some(page) if Arc::strong_count(&page) == 1 => break page,
+                // Events still show stamps from it, so it is theirs now.
+                Some(_) => {}
+                None => {
+                    break Arc::new(StampPage {
+                        memory: space.allocate(Place::Signalling, STAMP_PAGE, Stamp::SIZE)?,
+                        device: self.identity.member.device.clone(),
+                    });
+                }
+            }
+        };
+        self.stamp_bytes_used = 0;
+        Ok(self.stamp_pages.push(page).clone())
+    }
+
+    /// Takes the time now, if `event` is timed.
+    pub(super) fn start_stamp(&mut self, event: &Event) -> Result<Option<Stamp>> {
+        if !event.flags().intersects(EventFlags::TIMED) {
+            return Ok(None);
+        }
+        let mut stamp = self.new_stamp()?;
+        stamp.start = stamp.end + Stamp::WORD_STRIDE;
+        self.queue.lane.timestamp(stamp.start)?;
+        Ok(Some(stamp))
+    }
+
+    /// Ends the open section with all that `event` needs.
+    #[inline(never)]
+    fn signal_elaborately(&mut self, event: &Event, stamp: Option<Stamp>) -> Result<()> {
+        let (counter, value) = (&self.queue.counter, self.queue.section());
+        signal_with_stamp(&mut self.queue.lane, event, stamp, counter, value)
+    }
+
+    pub(super) fn place_tag(&mut self, tag: &Tag, after: &[&Event]) -> Result<()> {
+        self.identity.check_order(Order::after(after))?;
+        self.identity.check_event(tag.event())?;
+        let mut write = || {
+            after.iter().try_for_each(|event| self.wait_for(event))?;
+            let stamp = self.new_stamp()?;
+            self.signal_elaborately(tag.event(), Some(stamp))
+        };
+        write().inspect_err(|_| self.roll_back())?;
+        self.queue.release().map(drop)
+    }
+
+    /// Runs `errand` on the host, after the work so far and before later work.
+    pub(super) fn run_errand(&mut self, errand: &Errand) -> Result<()> {
+        let porter = match &mut self.porter {
+            Some(porter) => porter,
+            none => none.insert(Porter::start(&self.identity.context, &self.queue)?),
+        };
+        porter.run(&mut self.queue, errand)
+    }
+
+    /// Runs a launch on all the tiles of a root device.
+    #[inline(never)]
+    pub(super) fn launch_across_tiles(&mut self, kernel: &Kernel, groups: [u32; 3]) -> Result<()> {
+        let tiles = 1 + self.followers.len();
+        let start = self.queue.submit()?;
+        // Nothing is released until every part is written, so that a failure runs none.
+        for (index, follower) in self.followers.iter_mut().enumerate() {
+            if let Some(grid) = share_of(groups, index + 1, tiles) {
+                follower.wait_for(&self.queue.counter, start)?;
+                let has_signalled =
+                    follower
+                        .lane
+                        .launch(kernel, grid, groups, follower.post_sync())?;
+                follower.signal_unless(has_signalled)?;
+            }
+        }
+        if let Some(grid) = share_of(groups, 0, tiles) {
+            self.queue
+                .lane
+                .launch(kernel, grid, groups, PostSync::None)?;
+        }
+        for (index, follower) in self.followers.iter_mut().enumerate() {
+            if share_of(groups, index + 1, tiles).is_some() {
+                let value = follower.release()?;
+                self.queue.wait_for(&follower.counter, value)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Ends `stamp`, signals `event`, and writes `value` to `counter`, all after the work so far.
+pub(super) fn signal_with_stamp(
+    lane: &mut Lane,
+    event: &Event,
+    stamp: Option<Stamp>,
+    counter: &Arc<Counter>,
+    value: u64,
+) -> Result<()> {
+    if let Some(stamp) = &stamp {
+        lane.timestamp(stamp.end)?;
+    }
+    signal_word(lane, event)?;
+    lane.signal(counter.address(value), value)?;
+    if event.flags().contains(EventFlags::INTERRUPT) {
+        lane.stream
+            .emit(|encoder, batch| encoder.interrupt(batch))?;
+    }
+    let mut state = event.state();
+    if let Kind::CounterBased = event.kind() {
+        state.point_at(counter, value);
+    }
+    state.stamp = stamp;
+    Ok(())
+}
+
+impl fmt::Debug for List {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Identity {
+            member, options, ..
+        } = &self.identity;
+        write!(
+            f,
+            "List({} engine {} of {})",
+            options.class, options.engine, member.device
+        )
+    }
+}

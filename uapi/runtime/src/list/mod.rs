@@ -1,0 +1,36 @@
+//! Lists of work: immediate ones, and recordings that they execute.
+
+mod append;
+mod execute;
+mod immediate;
+mod lane;
+mod options;
+mod porter;
+mod queue;
+mod recording;
+mod recycler;
+mod rules;
+mod staging;
+mod stream;
+
+pub use append::{Append, MAX_PATTERN, Rows};
+pub use immediate::List;
+pub use options::{ListOptions, Order};
+pub use recording::{Recorder, Recording};
+pub(crate) use staging::Courier;
+pub(crate) use stream::Stream;
+
+use crate::event::{Kind, SET};
+use crate::{Event, Result};
+use lane::Lane;
+
+/// Signals an event that has a word of its own, after all earlier work.
+fn signal_word(lane: &mut Lane, event: &Event) -> Result<()> {
+    match event.kind() {
+        Kind::CounterBased => Ok(()),
+        Kind::Resettable(word) => lane.signal(word.address(), SET.into()),
+        Kind::Aggregated { word, increment } => {
+            lane.after_all(|encoder, batch| encoder.atomic_add(batch, word.address, *increment))
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! A ring that an engine runs: direct submission.
+//!
+//! The engine runs one endless batch. Each section of it ends by writing its value to the ring's
+//! counter and then waiting for the next value on the doorbell. To submit is to write a section
+//! and store its value.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use tilewright_protocol::{EngineInfo, Priority, QueueId, QueueRequest};
+use tilewright_ring::{Doorbell, Encoder, GpuAddress, PostSync, epoch, next_value};
+
+use super::lane::{Lane, Transfer};
+use super::stream::Stream;
+use crate::context::Member;
+use crate::event::{Counter, Point};
+use crate::health::Patience;
+use crate::launch::Launcher;
+use crate::memory::{Allocation, Place, QueueKey, Space};
+use crate::{Error, Result};
+
+/// Where and how a queue runs.
+#[derive(Clone, Copy)]
+pub(super) struct Placement {
+    pub tile: u32,
+    pub engine: EngineInfo,
+    pub priority: Priority,
+    /// The value that its counter starts at.
+    pub counter_start: u64,
+}
+
+pub(super) struct Queue {
+    pub lane: Lane,
+    /// This also keeps the doorbell mapped.
+    pub counter: Arc<Counter>,
+    doorbell: NonNull<Doorbell>,
+    card: usize,
+    id: QueueId,
+    key: QueueKey,
+    /// What the open section waits on. Dropped memory outlasts only work that is released, and
+    /// another thread may move an event off its point at any time.
+    pub awaited: Vec<Point>,
+    /// The page that memory fences write to.
+    fence: Option<Allocation>,
+}
+
+// SAFETY: `doorbell` points to atomics, which `counter` keeps mapped.
+unsafe impl Send for Queue {}
+// SAFETY: as above.
+unsafe impl Sync for Queue {}
+
+impl Queue {
+    pub fn start(
+        space: &Arc<Space>,
+        member: &Member,
+        placement: Placement,
+        launcher: Option<Launcher>,
+    ) -> Result<Self> {
+        let page = space.doorbell_page()?;
+        let doorbell = NonNull::from(page.doorbell());
+        let (card, name) = (member.vram.card, page.chunk().name_on(member.vram.card));
+        let start = placement.counter_start;
+        let first = next_value(start);
+        page.doorbell().begin_at(start);
+
+        let running_page = page.share();
+        let counter = Counter::of_ring(page, &member.device);
+        let encoder = Encoder::new(member.device.card().generation, placement.engine.class);
+        let fence = space.allocate(Place::Signalling, 4096, 4096)?;
+        let mut stream = Stream::ring(space, encoder, counter.clone())?;
+        let request = QueueRequest {
+            tile: placement.tile,
+            engine: placement.engine,
+            priority: placement.priority,
+            start: stream.tail().address(),
+            doorbell: name,
+        };
+        stream
+            .emit(|encoder, batch| encoder.prologue(batch, space.heap_base(), fence.address()))?;
+        Self::await_section(&mut stream, doorbell, first);
+
+        let id = space
+            .session(card)
+            .create_queue(request)
+            .map_err(Error::from_control)?;
+        Ok(Self {
+            lane: Lane::new(stream, launcher, true),
+            counter,
+            doorbell,
+            card,
+            id,
+            key: space.add_queue(card, id, running_page),
+            awaited: Vec::new(),
+            fence: Some(fence),
+        })
+    }
+
+    #[inline(always)]
+    fn await_section(stream: &mut Stream, doorbell: NonNull<Doorbell>, value: u64) {
+        let word = GpuAddress(doorbell.as_ptr().addr() as u64) + Doorbell::semaphore_offset(value);
+        stream
+            .encoder()
+            .await_section(stream.tail(), word, value as u32);
+        stream.section = value;
+        stream.commit_section();
+    }
+
+    #[inline]
+    fn doorbell(&self) -> &Doorbell {
+        // SAFETY: `counter` keeps the page mapped.
+        unsafe { self.doorbell.as_ref() }
+    }
+
+    /// The value of the open section.
+    #[inline]
+    pub fn section(&self) -> u64 {
+        self.lane.stream.section
+    }
+
+    /// The value of the last section submitted.
+    pub fn submitted(&self) -> u64 {
+        self.doorbell().released()
+    }
+
+    /// The post-sync with which a kernel ends the open section.
+    #[inline]
+    pub fn post_sync(&self) -> PostSync {
+        PostSync::Value(self.counter.address(self.section()), self.section())
+    }
+
+    /// Writes the open section's value, unless its kernel `has_signalled`.
+    #[inline]
+    pub fn signal_unless(&mut self, has_signalled: bool) -> Result<()> {
+        match has_signalled {
+            true => Ok(()),
+            false => self
+                .lane
+                .signal(self.counter.address(self.section()), self.section()),
+        }
+    }
+
+    /// Lets the engine run the open section, which writes its value. Returns that value.
+    #[inline(always)]
+    pub fn release(&mut self) -> Result<u64> {
+        let value = self.section();
+        let next = next_value(value);
+        if epoch(next) != epoch(value) {
+            self.doorbell().open_epoch(next);
+        }
+        Self::await_section(&mut self.lane.stream, self.doorbell, next);
+        let is_parked = self.doorbell().release(value);
+        if !self.awaited.is_empty() {
+            self.forget_awaited();
+        }
+        if is_parked {
+            self.wake()?;
+        }
+        Ok(value)
+    }
+
+    #[inline(never)]
+    fn forget_awaited(&mut self) {
+        self.awaited.clear();
+    }
+
+    #[cold]
+    fn wake(&self) -> Result<()> {
+        let session = self.lane.stream.space().session(self.card);
+        session.wake_queue(self.id).map_err(Error::from_control)
+    }
+
+    /// Ends the open section after all its work, and releases it.
+    pub fn submit(&mut self) -> Result<u64> {
+        self.signal_unless(false)?;
+        self.release()
+    }
+
+    /// Ends the open section with a copy, and releases it.
+    pub fn submit_copy(&mut self, to: GpuAddress, from: GpuAddress, bytes: u64) -> Result<u64> {
+        let copy = Transfer::Copy { to, from, bytes };
+        let has_signalled = self.lane.transfer(copy, self.post_sync())?;
+        self.signal_unless(has_signalled)?;
+        self.release()
+    }
+
+    /// Holds later work until `counter` has reached `value`.
+    #[inline]
+    pub fn wait_for(&mut self, counter: &Counter, value: u64) -> Result<()> {
+        let word = counter.word_to_await(value);
+        word.map_or(Ok(()), |word| self.lane.wait(word, value))
+    }
+
+    /// Waits on the host until section `value` is done. Returns false when the time is up.
+    pub fn host_wait(&self, value: u64, patience: Patience) -> Result<bool> {
+        let health = &self.lane.stream.space().health;
+        health.wait(patience, || Ok(self.counter.slots().has_reached(value)))
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        let mut memory = self.lane.stream.take_ring_memory();
+        memory.extend(self.fence.take());
+        self.lane.stream.space().orphan_queue(self.key, memory);
+    }
+}

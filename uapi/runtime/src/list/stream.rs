@@ -1,0 +1,341 @@
+//! Room for commands and payloads, in chained chunks.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use tilewright_ring::{Batch, Encoder, GpuAddress};
+
+use super::recycler::Recycler;
+use crate::Result;
+use crate::event::Counter;
+use crate::memory::{Allocation, Place, Space};
+
+/// The size of a ring's chunks of commands, and of payloads.
+const RING_CHUNK: u64 = 256 << 10;
+/// A ring holds 64 MiB of unfinished commands, and as much of payloads, before the host waits.
+const RING_CHUNKS: usize = 256;
+/// A recording's chunks grow fourfold from this size, so that a long one needs few calls.
+const FIRST_RECORDED_CHUNK: u64 = 8 << 10;
+const LARGEST_RECORDED_CHUNK: u64 = 8 << 20;
+/// Always left free, so that ending a section or a chunk cannot fail.
+const RESERVED_DWORDS: usize = Encoder::AWAIT_SECTION_DWORDS + Encoder::JUMP_DWORDS;
+/// The largest alignment that payloads need.
+const PAYLOAD_ALIGNMENT: u64 = 256;
+
+/// Where the commands of a list or a recording go.
+pub(crate) struct Stream {
+    batch: Batch<'static>,
+    encoder: Encoder,
+    /// The unused part of the current payload chunk.
+    payload_next: u64,
+    payload_end: u64,
+    /// The first byte of the current command chunk.
+    chunk_start: GpuAddress,
+    /// Where the open section began. Nothing after it is final.
+    committed: GpuAddress,
+    /// The value of a ring's open section.
+    pub(super) section: u64,
+    /// The space's heap epoch when this ring last invalidated its caches.
+    heap_epoch: u64,
+    space: Arc<Space>,
+    backing: Backing,
+}
+
+enum Backing {
+    Ring {
+        counter: Arc<Counter>,
+        commands: Recycler<Allocation>,
+        payloads: Recycler<Allocation>,
+    },
+    Recorded(Recorded),
+}
+
+/// All that a recording's commands need.
+#[derive(Default)]
+pub(super) struct Recorded {
+    /// The batches that an execution calls, in order. The last is still open.
+    pub batches: Vec<GpuAddress>,
+    committed_batches: usize,
+    chunks: Vec<Allocation>,
+    next_sizes: [u64; 2],
+    kept: HashMap<usize, Arc<dyn Any + Send + Sync>>,
+}
+
+#[derive(Clone, Copy)]
+enum Use {
+    Commands,
+    Payloads,
+}
+
+impl Stream {
+    /// A stream that a running queue executes, section by section.
+    pub(super) fn ring(
+        space: &Arc<Space>,
+        encoder: Encoder,
+        counter: Arc<Counter>,
+    ) -> Result<Self> {
+        let backing = Backing::Ring {
+            counter,
+            commands: Recycler::new(RING_CHUNKS),
+            payloads: Recycler::new(RING_CHUNKS),
+        };
+        Self::new(space, encoder, backing)
+    }
+
+    /// A stream of second-level batches, for a ring to call.
+    pub(super) fn recorded(space: &Arc<Space>, encoder: Encoder) -> Result<Self> {
+        Self::new(space, encoder, Backing::Recorded(Recorded::default()))
+    }
+
+    fn new(space: &Arc<Space>, encoder: Encoder, backing: Backing) -> Result<Self> {
+        let mut stream = Self {
+            batch: Batch::new(&mut [], GpuAddress(0)),
+            encoder,
+            payload_next: 0,
+            payload_end: 0,
+            chunk_start: GpuAddress(0),
+            committed: GpuAddress(0),
+            section: 0,
+            heap_epoch: space.heap_epoch(),
+            space: space.clone(),
+            backing,
+        };
+        let chunk = stream.new_chunk(Use::Commands, 0)?;
+        stream.enter_chunk(chunk);
+        stream.commit();
+        Ok(stream)
+    }
+
+    #[inline]
+    pub fn encoder(&self) -> Encoder {
+        self.encoder
+    }
+
+    pub fn space(&self) -> &Arc<Space> {
+        &self.space
+    }
+
+    /// A cursor with room for `dwords`, at most 1024.
+    #[inline]
+    pub fn commands(&mut self, dwords: usize) -> Result<&mut Batch<'static>> {
+        if self.batch.remaining() < dwords + RESERVED_DWORDS {
+            self.chain()?;
+        }
+        Ok(&mut self.batch)
+    }
+
+    /// Writes one operation of the encoder.
+    #[inline]
+    pub fn emit(&mut self, operation: impl FnOnce(Encoder, &mut Batch<'static>)) -> Result<()> {
+        operation(self.encoder, self.commands(Encoder::MAX_DWORDS)?);
+        Ok(())
+    }
+
+    /// Host memory in the heap that stays until the commands written next have run. `bytes` is a
+    /// multiple of the payload alignment.
+    ///
+    /// This may write a barrier, so call it before [`Self::commands`].
+    #[inline]
+    pub fn payload(&mut self, bytes: usize) -> Result<(NonNull<u8>, GpuAddress)> {
+        self.reserve_payloads(bytes)?;
+        let address = GpuAddress(self.payload_next);
+        self.payload_next += bytes as u64;
+        Ok((pointer(address), address))
+    }
+
+    /// Makes sure that the next `bytes` of payloads, at most 256 KiB, come with no barrier.
+    #[inline]
+    pub fn reserve_payloads(&mut self, bytes: usize) -> Result<()> {
+        match self.payload_next + bytes as u64 <= self.payload_end {
+            true => Ok(()),
+            false => self.next_payload_chunk(bytes as u64),
+        }
+    }
+
+    /// Keeps `object` for as long as these commands can run. A ring needs nothing for that, since
+    /// dropped memory outlasts the work appended before.
+    #[inline]
+    pub fn keep<T: Any + Send + Sync>(&mut self, object: &Arc<T>) {
+        if let Backing::Recorded(recorded) = &mut self.backing {
+            let entry = recorded.kept.entry(Arc::as_ptr(object).addr());
+            entry.or_insert_with(|| object.clone());
+        }
+    }
+
+    /// Drops what the engine has cached of code and state, if [`Space::heaps_changed`] was called.
+    /// For a recording, the ring that executes it does so.
+    #[inline]
+    pub fn refresh_caches(&mut self) -> Result<()> {
+        match self.heap_epoch == self.space.heap_epoch() {
+            true => Ok(()),
+            false => self.invalidate_caches(),
+        }
+    }
+
+    #[cold]
+    fn invalidate_caches(&mut self) -> Result<()> {
+        let epoch = self.space.heap_epoch();
+        if let Backing::Ring { .. } = self.backing {
+            self.emit(|encoder, batch| encoder.invalidate_caches(batch))?;
+        }
+        self.heap_epoch = epoch;
+        Ok(())
+    }
+
+    #[cold]
+    fn next_payload_chunk(&mut self, bytes: u64) -> Result<()> {
+        // The engine may still cache what an earlier user left in the next chunk.
+        self.invalidate_caches()?;
+        (self.payload_next, self.payload_end) = (0, 0);
+        let (start, size) = self.new_chunk(Use::Payloads, bytes)?;
+        (self.payload_next, self.payload_end) = (start.0, start.0 + size);
+        Ok(())
+    }
+
+    #[cold]
+    fn chain(&mut self) -> Result<()> {
+        let chunk = self.new_chunk(Use::Commands, 0)?;
+        self.leave(chunk.0);
+        self.enter_chunk(chunk);
+        Ok(())
+    }
+
+    /// Ends the commands at the cursor, so that the engine goes on at `next`.
+    fn leave(&mut self, next: GpuAddress) {
+        match self.backing {
+            Backing::Ring { .. } => self.encoder.jump(&mut self.batch, next),
+            Backing::Recorded(_) => self.encoder.end(&mut self.batch),
+        }
+    }
+
+    fn enter_chunk(&mut self, (start, size): (GpuAddress, u64)) {
+        self.chunk_start = start;
+        self.point_at(start, start + size);
+        if let Backing::Recorded(recorded) = &mut self.backing {
+            recorded.batches.push(start);
+        }
+    }
+
+    fn point_at(&mut self, start: GpuAddress, end: GpuAddress) {
+        let dwords = (end.0 - start.0) as usize / 4;
+        // SAFETY: the range lies in one of this stream's chunks, which outlive the cursor and
+        // which nothing else on the CPU uses.
+        self.batch = unsafe { Batch::from_raw(pointer(start).cast(), dwords, start) };
+    }
+
+    /// The start and the usable size of a chunk with at least `needed` bytes.
+    fn new_chunk(&mut self, purpose: Use, needed: u64) -> Result<(GpuAddress, u64)> {
+        let space = &self.space;
+        let allocate = |size| {
+            let padded = size + Batch::OVERFETCH_BYTES as u64;
+            space.allocate(Place::Commands, padded, PAYLOAD_ALIGNMENT)
+        };
+        match &mut self.backing {
+            Backing::Ring {
+                counter,
+                commands,
+                payloads,
+            } => {
+                let chunks = match purpose {
+                    Use::Commands => commands,
+                    Use::Payloads => payloads,
+                };
+                let chunk = chunks.take_oldest(self.section, counter, &space.health)?;
+                let chunk = chunk.map_or_else(|| allocate(RING_CHUNK), Ok)?;
+                Ok((chunks.push(chunk).address(), RING_CHUNK))
+            }
+            Backing::Recorded(recorded) => {
+                let next = &mut recorded.next_sizes[purpose as usize];
+                let size = needed.max(*next).max(FIRST_RECORDED_CHUNK);
+                *next = (4 * size).min(LARGEST_RECORDED_CHUNK);
+                Ok((recorded.chunks.push_mut(allocate(size)?).address(), size))
+            }
+        }
+    }
+
+    /// The room that is always left, for a section's end.
+    #[inline]
+    pub(super) fn tail(&mut self) -> &mut Batch<'static> {
+        &mut self.batch
+    }
+
+    /// Makes a ring's commands so far final.
+    #[inline]
+    pub(super) fn commit_section(&mut self) {
+        self.committed = self.batch.address();
+    }
+
+    /// Makes the commands so far final.
+    pub(super) fn commit(&mut self) {
+        self.commit_section();
+        if let Backing::Recorded(recorded) = &mut self.backing {
+            recorded.committed_batches = recorded.batches.len();
+        }
+    }
+
+    /// Takes back the commands since the last commit.
+    #[cold]
+    pub(super) fn roll_back(&mut self) {
+        let end = self.batch.address() + 4 * self.batch.remaining() as u64;
+        if let Backing::Recorded(recorded) = &mut self.backing {
+            recorded.batches.truncate(recorded.committed_batches);
+        }
+        if (self.chunk_start..end).contains(&self.committed) {
+            self.point_at(self.committed, end);
+        } else {
+            let start = self.chunk_start;
+            self.point_at(
+                self.committed,
+                self.committed + 4 * Encoder::JUMP_DWORDS as u64,
+            );
+            self.leave(start);
+            self.enter_chunk((start, end.0 - start.0));
+            self.commit();
+        }
+        // An invalidation may be among what was taken back.
+        self.heap_epoch = u64::MAX;
+    }
+
+    /// Ends a recording's open batch, so that the ring can do something before the next. Returns
+    /// how many batches there are before that.
+    pub(super) fn split(&mut self) -> Result<usize> {
+        self.commands(1)?;
+        let Backing::Recorded(recorded) = &mut self.backing else {
+            return Ok(0);
+        };
+        if recorded.batches.last() != Some(&self.batch.address()) {
+            self.encoder.end(&mut self.batch);
+            recorded.batches.push(self.batch.address());
+        }
+        Ok(recorded.batches.len() - 1)
+    }
+
+    /// Ends a recording.
+    pub(super) fn into_recorded(mut self) -> Recorded {
+        self.encoder.end(&mut self.batch);
+        match self.backing {
+            Backing::Recorded(recorded) => recorded,
+            Backing::Ring { .. } => Recorded::default(),
+        }
+    }
+
+    /// Gives up a ring's memory. Nothing may be written afterwards.
+    pub(super) fn take_ring_memory(&mut self) -> Vec<Allocation> {
+        self.batch = Batch::new(&mut [], GpuAddress(0));
+        match &mut self.backing {
+            Backing::Ring {
+                commands, payloads, ..
+            } => commands.drain().chain(payloads.drain()).collect(),
+            Backing::Recorded(_) => Vec::new(),
+        }
+    }
+}
+
+#[inline]
+fn pointer(address: GpuAddress) -> NonNull<u8> {
+    let pointer = std::ptr::with_exposed_provenance_mut(address.0 as usize);
+    // SAFETY: the address lies in a mapping, and none starts at zero.
+    unsafe { NonNull::new_unchecked(pointer) }
+}
