@@ -16,34 +16,23 @@ kernel void guarded_scale(global int *data, int factor, uint count) {
     data[i] = (uint)data[i] * factor;
 }
 
-#ifdef REFERENCE
-// PoCL's own versions of these two are wrong.
-#define LINEAR(id, size) ((id(2) * size(1) + id(1)) * size(0) + id(0))
-#undef get_global_linear_id
-#undef get_local_linear_id
-#define get_global_linear_id() LINEAR(get_global_id, get_global_size)
-#define get_local_linear_id() LINEAR(get_local_id, get_local_size)
-#endif
+// PoCL gets these functions wrong unless the axis is a constant.
+#define AXES(function) (uint3)(function(0), function(1), function(2))
 
-// case: identify groups=3 size=33 out:u32[99] out:u32[13]
-// case: identify groups=2,3 size=5,7 out:u32[210] out:u32[13]
-// case: identify groups=2,1,3 size=3,5,4 out:u32[360] out:u32[13]
-// case: identify groups=1,2,2 size=8,4,2 out:u32[256] out:u32[13]
-// case: identify groups=1,2 size=1,17 out:u32[34] out:u32[13]
-// case: identify groups=1 size=1024 out:u32[1024] out:u32[13]
-kernel void identify(global uint *ids, global uint *sizes) {
-    uint id = 0;
-    for (uint axis = 0; axis < 3; axis++)
-        id = id * 1291 + get_group_id(axis) * 64 + get_local_id(axis);
-    ids[get_global_linear_id()] = id + 7 * get_local_linear_id();
+// case: identify groups=3 size=33 out:u32[99] out:u32[16]
+// case: identify groups=2,3 size=5,7 out:u32[210] out:u32[16]
+// case: identify groups=2,1,3 size=3,5,4 out:u32[360] out:u32[16]
+// case: identify groups=1,2,2 size=8,4,2 out:u32[256] out:u32[16]
+// case: identify groups=1,2 size=1,17 out:u32[34] out:u32[16]
+// case: identify groups=1 size=1024 out:u32[1024] out:u32[16]
+kernel void identify(global uint *ids, global uint4 *sizes) {
+    uint3 id = AXES(get_group_id) * 64 + AXES(get_local_id);
+    ids[get_global_linear_id()] = (id.x * 1291 + id.y) * 1291 + id.z + 7 * get_local_linear_id();
     if (get_global_linear_id() == 0) {
-        for (uint axis = 0; axis < 3; axis++) {
-            sizes[axis] = get_global_size(axis);
-            sizes[3 + axis] = get_local_size(axis);
-            sizes[6 + axis] = get_num_groups(axis);
-            sizes[9 + axis] = get_global_offset(axis);
-        }
-        sizes[12] = 1;
+        sizes[0] = (uint4)(AXES(get_global_size), 1);
+        sizes[1] = (uint4)(AXES(get_local_size), 2);
+        sizes[2] = (uint4)(AXES(get_num_groups), 3);
+        sizes[3] = (uint4)(AXES(get_global_offset), 4);
     }
 }
 

@@ -23,7 +23,7 @@
         ROW(popcount(a));                                                          \
         ROW(add_sat(a, b));                                                        \
         ROW(sub_sat(a, b));                                                        \
-        ROW(mad_sat(a, b, sizeof(T) == 8 ? (T)0 : c));                             \
+        ROW(mad_sat(a, b, (T)(sizeof(T) == 8 ? 0 : c)));                           \
         ROW(hadd(a, b) ^ rhadd(b, c));                                             \
         ROW(abs(a));                                                               \
         ROW(abs_diff(a, b));                                                       \
