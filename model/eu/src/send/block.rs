@@ -7,12 +7,14 @@ use crate::Access;
 use crate::error::{Result, unsupported, violation};
 
 const OWORD_BYTES: usize = 16;
+const HWORD_BYTES: usize = 32;
 
 /// Message types of data cache 0.
 const OWORD_READ: u32 = 0x0;
 const DWORD_ALIGNED_OWORD_READ: u32 = 0x1;
 const MEMORY_FENCE: u32 = 0x7;
 const OWORD_WRITE: u32 = 0x8;
+const SCRATCH_BLOCK: u32 = 0x10;
 /// A message type of data cache 1.
 const MEDIA_BLOCK_WRITE: u32 = 0xA;
 
@@ -77,6 +79,7 @@ fn data_after_header(
 
 pub(super) fn data_cache_0(sender: &mut Sender<'_, '_>, request: &Request<'_>) -> Result<()> {
     let (unit, store) = match message_type(request) {
+        SCRATCH_BLOCK.. => return scratch(sender, request),
         MEMORY_FENCE => return lsc::order_memory(request),
         OWORD_READ => (OWORD_BYTES, false),
         DWORD_ALIGNED_OWORD_READ => (1, false),
@@ -101,7 +104,38 @@ pub(super) fn data_cache_0(sender: &mut Sender<'_, '_>, request: &Request<'_>) -
     transfer(sender, (space, offset), data, owords * OWORD_BYTES, store)
 }
 
-/// Only the media block write, whose header is in IGT lib/gpgpu_shader.c.
+/// A spill or fill (IGC visa/SpillManagerGMRF.cpp). Its header is the thread's r0.
+fn scratch(sender: &mut Sender<'_, '_>, request: &Request<'_>) -> Result<()> {
+    let descriptor = request.descriptor;
+    let (store, dword_channels) = (descriptor >> 17 & 1 == 1, descriptor >> 16 & 1 == 1);
+    let offset = u64::from(descriptor & 0xFFF) * HWORD_BYTES as u64;
+    let bytes = HWORD_BYTES << (descriptor >> 12 & 3);
+    let header = sender.payload(request.send.first_payload, 24)?;
+    // r0.5 bits 31:10 are bits 27:6 of the surface state's offset.
+    let state_offset = sender.registers.u32(header + 20) >> 4;
+    let base = sender.shared.dispatch.bases.surface;
+    let space = SurfaceState::at(sender, base, state_offset)?.space(sender.slot)?;
+    let data = if store {
+        data_after_header(sender, request, header)
+    } else {
+        request.response()
+    };
+    sender.shared.changes += u64::from(store);
+    if request.enabled.count_ones() as usize == request.count {
+        return transfer(sender, (space, offset), data, bytes, store);
+    }
+    if !dword_channels {
+        return request.unsupported();
+    }
+    for dword in (0..bytes / 4).filter(|dword| request.enabled >> (dword % request.count) & 1 == 1)
+    {
+        let place = (space, offset + 4 * dword as u64);
+        transfer(sender, place, data.map(|data| data + 4 * dword), 4, store)?;
+    }
+    Ok(())
+}
+
+/// Only the media block write, whose header is in IGT lib/gpgpu_fill.c.
 pub(super) fn data_cache_1(sender: &mut Sender<'_, '_>, request: &Request<'_>) -> Result<()> {
     if message_type(request) != MEDIA_BLOCK_WRITE {
         return request.unsupported();
@@ -121,7 +155,7 @@ pub(super) fn data_cache_1(sender: &mut Sender<'_, '_>, request: &Request<'_>) -
     )
 }
 
-/// Xe2's typed 2D block store, whose header is in IGT lib/gpgpu_shader.c.
+/// Xe2's typed 2D block store, whose header is in IGC visa/VisaToG4/TranslateSendLdStLsc.cpp.
 pub(super) fn store_typed(sender: &mut Sender<'_, '_>, request: &Request<'_>) -> Result<()> {
     let header = sender.payload(request.send.first_payload, 32)?;
     let [x, y, size] = [20, 24, 28].map(|offset| sender.registers.u32(header + offset));

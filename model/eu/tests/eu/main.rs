@@ -1,0 +1,4 @@
+//! The execution units, on compiled kernels.
+
+mod corpus;
+mod rig;

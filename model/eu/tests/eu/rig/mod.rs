@@ -1,0 +1,8 @@
+//! Runs kernels on the execution units alone, in place of a driver and a walker.
+
+mod launch;
+mod ram;
+mod zebin;
+
+pub use launch::Launch;
+pub use ram::Ram;
