@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::clock::Clock;
-use crate::device::{Activity, Device};
+use crate::device::{Activity, Device, Mappable};
+use crate::report::Report;
 use crate::{Config, EngineCounters, Error, Fault, Violation, pci};
 
 /// The pauses between polls of semaphores that stay closed.
@@ -78,15 +79,15 @@ impl Card {
     ///
     /// The system refuses address space or a thread, or the trace file cannot be created.
     pub fn new(config: Config) -> Result<Self, Error> {
-        Self::start(config, false)
+        Self::start(config, Mappable::default())
     }
 
-    /// With `mappable`, VRAM and the GGTT are files that another process may map.
-    pub(crate) fn start(config: Config, mappable: bool) -> Result<Self, Error> {
+    pub(crate) fn start(config: Config, mappable: Mappable) -> Result<Self, Error> {
         let clock = Arc::new(Clock::new());
         let violated = Arc::<AtomicBool>::default();
+        let report = Report::new(&config, violated.clone())?;
         let shared = Arc::new(Shared {
-            device: Mutex::new(Device::new(&config, clock.clone(), mappable)?),
+            device: Mutex::new(Device::new(&config, clock.clone(), report, mappable)?),
             config,
             clock,
             wake: Condvar::new(),
@@ -150,7 +151,7 @@ impl Card {
 
     /// The bus addresses that the IOMMU can map.
     pub fn iova_ranges(&self) -> Vec<RangeInclusive<u64>> {
-        let ranges = self.with(|device| device.iommu().ranges());
+        let ranges = self.with(|device| device.board.iommu.ranges());
         ranges
             .into_iter()
             .filter(|range| !range.is_empty())
@@ -174,13 +175,13 @@ impl Card {
         bytes: u64,
         writable: bool,
     ) -> Result<(), Error> {
-        self.with(|device| device.iommu().map(iova, host, bytes, writable))
+        self.with(|device| device.board.iommu.map(iova, host, bytes, writable))
     }
 
     /// Unmaps whatever lies in the range, and returns how many bytes that was. Once this returns,
     /// the card touches none of them.
     pub fn unmap_dma(&self, iova: u64, bytes: u64) -> u64 {
-        self.with(|device| device.unmap_dma(iova, bytes))
+        self.with(|device| device.board.iommu.unmap(iova, bytes))
     }
 
     /// Enables MSI and sends it to an eventfd, or disables it.
@@ -246,7 +247,7 @@ impl Card {
 
     /// The distinct violations so far, oldest first; at most 1,000 are kept.
     pub fn violations(&self) -> Vec<Violation> {
-        self.with(|device| device.violations().clone())
+        self.with(|device| device.board.report.violations())
     }
 
     /// Whether [`Card::violations`] would return any. It takes no lock.
@@ -256,15 +257,21 @@ impl Card {
 
     /// Like [`Card::violations`], but forgets them: for a test that commits one on purpose.
     pub fn take_violations(&self) -> Vec<Violation> {
-        self.with(|device| {
-            self.0.shared.violated.store(false, Ordering::Release);
-            std::mem::take(device.violations())
-        })
+        self.with(|device| device.board.report.take_violations())
     }
 
     /// Calls `listener` with each new violation. It must not use the card.
     pub fn on_violation(&self, listener: impl Fn(&Violation) + Send + 'static) {
-        self.with(|device| device.set_listener(Box::new(listener)));
+        self.with(|device| device.board.report.listen(Box::new(listener)));
+    }
+
+    /// Writes out what the trace has buffered, as dropping the last handle also does.
+    ///
+    /// # Errors
+    ///
+    /// This or an earlier write to the trace failed.
+    pub fn flush_trace(&self) -> Result<(), Error> {
+        self.with(|device| device.board.report.flush())
     }
 }
 
@@ -285,6 +292,7 @@ impl Shared {
                     nap = SHORTEST_NAP;
                     MutexGuard::bump(&mut device);
                 }
+                Activity::Switching => MutexGuard::bump(&mut device),
                 Activity::Polling => {
                     let start = Instant::now();
                     self.wake.wait_for(&mut device, nap);

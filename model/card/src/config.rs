@@ -72,6 +72,15 @@ impl Config {
         self.product.generation
     }
 
+    /// A card that has `GMD_ID` gives its stepping only there.
+    pub(crate) fn pci_revision(&self) -> u8 {
+        if self.product.steppings.is_empty() {
+            0
+        } else {
+            self.revision
+        }
+    }
+
     pub(crate) fn total_vram_bytes(&self) -> u64 {
         self.vram_bytes * u64::from(self.tiles)
     }

@@ -1,86 +1,413 @@
-//! The state behind the card's lock.
+//! The PCI function: decodes BAR accesses, steps the tiles and sends the interrupt.
 
+use std::fs::File;
+use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tilewright_model_engine::{Generation, PAGE_BYTES};
+
+use crate::board::{Board, GGTT_OFFSET};
 use crate::clock::Clock;
 use crate::dma::Iommu;
-use crate::pci::ConfigSpace;
+use crate::mapping::Mapping;
+use crate::pci::{self, ConfigSpace, TILE_BYTES};
+use crate::report::{Record, Report};
+use crate::tile::{Tile, map};
+use crate::vram::Vram;
 use crate::{Bar, Config, Counters, Error, Fault, Mistake, Violation};
 
+/// The end of a tile's registers (Linux xe `xe_mmio.c`).
+const REGISTER_BYTES: u64 = 4 << 20;
+/// A page that ignores writes, which user space uses as a barrier (Linux xe `xe_device.c`).
+const BARRIER_PAGE: u64 = 0x7f_f000;
+/// Wa_22019338487 (Linux xe `xe_ggtt.c`).
+const MAX_GGTT_BURST_BYTES: u64 = 1100 * 8;
+/// What a register read costs in model time.
+const READ_NANOSECONDS: u64 = 1000;
+
+/// What the device thread should do next, from the least to the most urgent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Activity {
-    Working,
-    Polling,
+    /// Sleep until the host writes a register.
     Idle,
+    /// Something waits for memory to change: look again soon.
+    Polling,
+    /// Waiting contexts are taking turns on an engine: finish the round.
+    Switching,
+    Working,
     Off,
 }
 
+/// Which resources another process may map.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Mappable {
+    pub ggtt: bool,
+    pub vram: bool,
+}
+
 pub(crate) struct Device {
-    pci: ConfigSpace,
-    iommu: Iommu,
-    clock: Arc<Clock>,
-    violations: Vec<Violation>,
-    off: bool,
+    pub board: Board,
+    tiles: Vec<Tile>,
+    eventfd: Option<File>,
+    master_enabled: bool,
+    /// The master interrupt's level; a message goes out when it rises.
+    asserted: bool,
+    /// Bytes of GGTT entries written since the last register write.
+    ggtt_burst: u64,
+    activity: Activity,
+    wake_requested: bool,
+    paused: bool,
+    clock_held: bool,
 }
 
 impl Device {
-    pub fn new(config: &Config, clock: Arc<Clock>, _mappable: bool) -> Result<Self, Error> {
-        Ok(Self {
+    pub fn new(
+        config: &Config,
+        clock: Arc<Clock>,
+        report: Report,
+        mappable: Mappable,
+    ) -> Result<Self, Error> {
+        let board = Board {
+            config: config.clone(),
             pci: ConfigSpace::new(config),
             iommu: Iommu::new(config.iova_bits),
+            vram: Vram::new(config, mappable.vram)?,
+            ggtt: Mapping::new(pci::bar_bytes(config, Bar::Registers), mappable.ggtt)?,
+            faults: config.faults,
+            report,
+            counters: Counters::default(),
             clock,
-            violations: Vec::new(),
-            off: false,
+            work_time: 0,
+            timestamp_lead: 0,
+        };
+        Ok(Self {
+            board,
+            tiles: (0..config.tiles)
+                .map(|tile| Tile::new(config, tile))
+                .collect(),
+            eventfd: None,
+            master_enabled: false,
+            asserted: false,
+            ggtt_burst: 0,
+            activity: Activity::Idle,
+            wake_requested: false,
+            paused: false,
+            clock_held: false,
         })
     }
-    pub fn take_wake_request(&mut self) -> bool {
-        false
+
+    fn violation(&mut self, violation: Violation) {
+        self.board.report.violation(0, violation);
     }
+
     pub fn read_config(&mut self, offset: u64, data: &mut [u8]) {
-        self.pci.read(offset, data)
+        if self.board.faults.has(Fault::AllOnes) {
+            return data.fill(0xff);
+        }
+        self.board.pci.read(offset, data);
     }
+
     pub fn write_config(&mut self, offset: u64, data: &[u8]) {
-        self.pci.write(offset, data);
-    }
-    pub fn read(&mut self, _: Bar, _: u64, data: &mut [u8]) {
-        data.fill(0xff)
-    }
-    pub fn write(&mut self, _: Bar, _: u64, _: &[u8]) {
-        self.violations.push(Mistake::NotImplemented.with("BARs"))
-    }
-    pub fn iommu(&mut self) -> &mut Iommu {
-        &mut self.iommu
-    }
-    pub fn unmap_dma(&mut self, iova: u64, bytes: u64) -> u64 {
-        self.iommu.unmap(iova, bytes)
-    }
-    pub fn set_interrupt(&mut self, _: Option<OwnedFd>) {}
-    pub fn reset(&mut self) {}
-    pub fn advance_clock(&mut self, step: Duration) {
-        self.clock.advance(step.as_nanos() as u64)
-    }
-    pub fn hold_clock(&mut self, held: bool) {
-        self.clock.set_free(!held)
-    }
-    pub fn set_timestamp(&mut self, _: u64) {}
-    pub fn set_paused(&mut self, _: bool) {}
-    pub fn set_fault(&mut self, _: Fault, _: bool) {}
-    pub fn counters(&self) -> Counters {
-        Counters::default()
-    }
-    pub fn violations(&mut self) -> &mut Vec<Violation> {
-        &mut self.violations
-    }
-    pub fn set_listener(&mut self, _: Box<dyn Fn(&Violation) + Send>) {}
-    pub fn step(&mut self, _: Duration) -> Activity {
-        if self.off {
-            Activity::Off
-        } else {
-            Activity::Idle
+        if self.board.pci.write(offset, data) {
+            self.reset();
         }
     }
-    pub fn power_off(&mut self) {
-        self.off = true
+
+    /// Checks that the card claims an access.
+    fn decode(&self, bar: Bar, offset: u64, bytes: usize) -> Result<(), Violation> {
+        let (size, bytes) = (pci::bar_bytes(&self.board.config, bar), bytes as u64);
+        let (mistake, problem) = if !self.board.pci.decodes_memory() {
+            (Mistake::AssumedState, "memory decoding is off".to_owned())
+        } else if offset.checked_add(bytes).is_none_or(|end| end > size) {
+            let mistake = match bar {
+                Bar::Registers => Mistake::BadAddress,
+                Bar::Vram => Mistake::ReservedVram,
+            };
+            (mistake, format!("the BAR ends at {size:#x}"))
+        } else if bar == Bar::Registers && !(offset | bytes).is_multiple_of(4) {
+            (
+                Mistake::BadAddress,
+                "registers are aligned dwords".to_owned(),
+            )
+        } else {
+            return Ok(());
+        };
+        Err(mistake.with(format!(
+            "the CPU accessed {bytes} bytes at {offset:#x} in the {bar:?} BAR, but {problem}"
+        )))
     }
+
+    pub fn read(&mut self, bar: Bar, offset: u64, data: &mut [u8]) {
+        data.fill(0xff);
+        match bar {
+            Bar::Registers => self.board.counters.register_reads += 1,
+            Bar::Vram => self.board.counters.vram_reads += 1,
+        }
+        if !self.board.config.real_time {
+            self.board.clock.advance(READ_NANOSECONDS);
+        }
+        if self.board.faults.has(Fault::AllOnes) {
+            return;
+        }
+        if let Err(violation) = self.decode(bar, offset, data.len()) {
+            return self.violation(violation);
+        }
+        // PCI lets no read pass a posted write.
+        self.board.vram.land_writes();
+        if bar == Bar::Vram {
+            return self.read_vram(offset, data);
+        }
+        for (offset, dword) in (offset..).step_by(4).zip(data.as_chunks_mut().0) {
+            *dword = self.read_dword(offset).to_le_bytes();
+        }
+    }
+
+    pub fn write(&mut self, bar: Bar, offset: u64, data: &[u8]) {
+        match bar {
+            Bar::Registers => self.board.counters.register_writes += 1,
+            Bar::Vram => self.board.counters.vram_writes += 1,
+        }
+        if self.board.faults.card_is_dead() {
+            return;
+        }
+        if let Err(violation) = self.decode(bar, offset, data.len()) {
+            return self.violation(violation);
+        }
+        if bar == Bar::Vram {
+            return self.write_vram(offset, data);
+        }
+        let within = offset % TILE_BYTES;
+        if within >= GGTT_OFFSET && within + data.len() as u64 <= TILE_BYTES {
+            return self.write_ggtt(offset, data);
+        }
+        for (offset, dword) in (offset..).step_by(4).zip(data.as_chunks().0) {
+            self.write_dword(offset, u32::from_le_bytes(*dword));
+        }
+        self.update_interrupt();
+    }
+
+    fn read_vram(&mut self, offset: u64, data: &mut [u8]) {
+        for (page, within, part) in pages(offset, data.len()) {
+            let part = &mut data[part];
+            match self.board.vram.page(page) {
+                // SAFETY: the part ends within the page, and the device's lock keeps the engines out.
+                Ok(page) => unsafe {
+                    page.add(within)
+                        .as_ptr()
+                        .copy_to(part.as_mut_ptr(), part.len())
+                },
+                Err(violation) => return self.violation(violation),
+            }
+        }
+    }
+
+    fn write_vram(&mut self, offset: u64, data: &[u8]) {
+        for (page, within, part) in pages(offset, data.len()) {
+            let part = &data[part];
+            match self.board.vram.page_for_cpu_write(page) {
+                // SAFETY: the part ends within the page, and the device's lock keeps the engines out.
+                Ok(page) => unsafe {
+                    page.add(within)
+                        .as_ptr()
+                        .copy_from(part.as_ptr(), part.len())
+                },
+                Err(violation) => return self.violation(violation),
+            }
+        }
+    }
+
+    fn write_ggtt(&mut self, offset: u64, data: &[u8]) {
+        let entries = self.board.ggtt.at(offset, data.len() as u64);
+        // SAFETY: `at` checked the range, and the device's lock keeps the engines out.
+        unsafe { entries.as_ptr().copy_from(data.as_ptr(), data.len()) };
+        self.ggtt_burst += data.len() as u64;
+        if self.ggtt_burst > MAX_GGTT_BURST_BYTES
+            && self.board.config.generation() == Generation::Bmg
+        {
+            self.violation(Mistake::MissingWorkaround.with(
+                "more than 1100 GGTT entries were written with no register write between them (Wa_22019338487)",
+            ));
+        }
+    }
+
+    fn read_dword(&mut self, offset: u64) -> u32 {
+        let (tile, within) = ((offset / TILE_BYTES) as usize, offset % TILE_BYTES);
+        if within >= GGTT_OFFSET {
+            // SAFETY: the dword is aligned and inside the mapping. A client may be writing it.
+            unsafe { self.board.ggtt.at(offset, 4).cast::<u32>().read_volatile() }
+        } else if offset == u64::from(map::MASTER_TILE_INTERRUPT) {
+            u32::from(self.master_enabled) << 31 | self.interrupting_tiles()
+        } else if within < REGISTER_BYTES {
+            self.tiles[tile].read(&mut self.board, within as u32)
+        } else {
+            self.check_hole(offset);
+            0
+        }
+    }
+
+    fn write_dword(&mut self, offset: u64, value: u32) {
+        let (tile, within) = ((offset / TILE_BYTES) as usize, offset % TILE_BYTES);
+        if within >= GGTT_OFFSET {
+            return self.write_ggtt(offset, &value.to_le_bytes());
+        }
+        self.ggtt_burst = 0;
+        if within >= REGISTER_BYTES {
+            self.check_hole(offset);
+            return self.board.vram.land_writes();
+        }
+        let register = within as u32;
+        self.board.report.record(
+            tile as u8,
+            Record::Write {
+                offset: register,
+                value,
+            },
+        );
+        if offset == u64::from(map::MASTER_TILE_INTERRUPT) {
+            self.master_enabled = value >> 31 != 0;
+        } else if offset == u64::from(map::GU_CNTL) && value & map::DRIVER_FLR != 0 {
+            self.reset();
+            self.tiles[0].finish_driver_flr(&mut self.board);
+        } else if self.tiles[tile].write(&mut self.board, register, value) {
+            self.wake();
+        }
+        // Only now: a doorbell does not make what it announces land in time.
+        self.board.vram.land_writes();
+    }
+
+    fn check_hole(&mut self, offset: u64) {
+        if offset % TILE_BYTES < BARRIER_PAGE {
+            self.violation(Mistake::BadAddress.with(format!("BAR0 has nothing at {offset:#x}")));
+        }
+    }
+
+    fn interrupting_tiles(&self) -> u32 {
+        let tiles = self.tiles.iter().enumerate();
+        tiles
+            .map(|(index, tile)| u32::from(tile.is_interrupting()) << index)
+            .sum()
+    }
+
+    fn update_interrupt(&mut self) {
+        let asserted = self.master_enabled && self.interrupting_tiles() != 0;
+        let rises = !std::mem::replace(&mut self.asserted, asserted) && asserted;
+        if rises
+            && self.board.pci.is_bus_master()
+            && !self.board.faults.has(Fault::InterruptsLost)
+            && let Some(eventfd) = &mut self.eventfd
+        {
+            self.board.counters.interrupts += 1;
+            // Nothing answers an MSI, so a card cannot know that one was lost.
+            let _ = eventfd.write(&1u64.to_ne_bytes());
+        }
+    }
+
+    pub fn set_interrupt(&mut self, eventfd: Option<OwnedFd>) {
+        self.eventfd = eventfd.map(File::from);
+    }
+
+    pub fn reset(&mut self) {
+        self.board.counters.resets += 1;
+        for tile in &mut self.tiles {
+            tile.reset_function(&mut self.board);
+        }
+        self.board.vram.wipe();
+        self.board.ggtt.wipe();
+        self.master_enabled = false;
+        self.asserted = false;
+        self.ggtt_burst = 0;
+    }
+
+    pub fn counters(&self) -> Counters {
+        Counters {
+            tiles: self.tiles.iter().map(Tile::counters).collect(),
+            ..self.board.counters.clone()
+        }
+    }
+
+    pub fn advance_clock(&mut self, step: Duration) {
+        let nanoseconds = step.as_nanos() as u64;
+        self.board.clock.advance(nanoseconds);
+        self.board.work_time += nanoseconds;
+        self.wake();
+    }
+
+    pub fn set_timestamp(&mut self, ticks: u64) {
+        let hertz = u128::from(self.board.config.product.timestamp_hz);
+        let time = (u128::from(ticks) * 1_000_000_000).div_ceil(hertz) as u64;
+        self.board.timestamp_lead = time.wrapping_sub(self.board.clock.now());
+    }
+
+    pub fn hold_clock(&mut self, held: bool) {
+        self.clock_held = held;
+        self.set_activity(self.activity);
+    }
+
+    pub fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+        self.wake();
+    }
+
+    pub fn set_fault(&mut self, fault: Fault, active: bool) {
+        self.board.faults.set(fault, active);
+        self.wake();
+    }
+
+    pub fn power_off(&mut self) {
+        self.activity = Activity::Off;
+    }
+
+    /// Stops the clock at once, lest it run on while the thread waits for a processor.
+    fn wake(&mut self) {
+        self.wake_requested = true;
+        self.set_activity(Activity::Working);
+    }
+
+    pub fn take_wake_request(&mut self) -> bool {
+        std::mem::take(&mut self.wake_requested)
+    }
+
+    fn set_activity(&mut self, activity: Activity) {
+        self.activity = activity;
+        let follows_real_time = self.board.config.real_time || activity == Activity::Idle;
+        self.board
+            .clock
+            .set_free(follows_real_time && !self.clock_held);
+    }
+
+    /// Gives each tile a turn, after the thread has `napped` between two polls.
+    pub fn step(&mut self, napped: Duration) -> Activity {
+        if self.activity == Activity::Off {
+            return Activity::Off;
+        }
+        if !self.clock_held {
+            self.board.spend(napped.as_nanos() as u64);
+        }
+        let mut activity = Activity::Idle;
+        if !self.paused && !self.board.faults.card_is_dead() {
+            for tile in &mut self.tiles {
+                activity = activity.max(tile.step(&mut self.board));
+            }
+            self.update_interrupt();
+        }
+        self.set_activity(activity);
+        activity
+    }
+}
+
+/// Splits an access into its pages: the page's address, the offset in it, and the part of the data.
+pub(crate) fn pages(
+    start: u64,
+    bytes: usize,
+) -> impl Iterator<Item = (u64, usize, std::ops::Range<usize>)> {
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        let address = start + done as u64;
+        let within = address % PAGE_BYTES;
+        let part = done..bytes.min(done + (PAGE_BYTES - within) as usize);
+        done = part.end;
+        (!part.is_empty()).then_some((address - within, within as usize, part))
+    })
 }

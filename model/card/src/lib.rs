@@ -13,8 +13,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#![allow(dead_code)]
-
+mod board;
 mod card;
 mod clock;
 mod config;
@@ -23,13 +22,19 @@ mod dma;
 mod error;
 mod fault;
 mod firmware;
+mod guc;
 mod mapping;
 mod pci;
 mod product;
+mod report;
+mod server;
+mod tile;
+mod vram;
 
 pub use card::{Bar, Card, Counters};
 pub use config::{Config, ConfigError};
 pub use error::Error;
 pub use fault::Fault;
 pub use firmware::stand_in_guc_firmware;
+pub use server::{Server, VramAccess};
 pub use tilewright_model_engine::{Counters as EngineCounters, Mistake, Violation};

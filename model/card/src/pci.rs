@@ -34,19 +34,19 @@ pub(crate) fn bar_bytes(config: &Config, bar: Bar) -> u64 {
 impl ConfigSpace {
     /// As a host's PCI core leaves it: memory decoding on, bus mastering off.
     pub fn new(config: &Config) -> Self {
-        use tilewright_model_engine::Generation::{Bmg, Dg2, Pvc};
         let mut space = Self {
             bytes: Box::new([0; CONFIG_BYTES]),
             writable: Box::new([0; CONFIG_BYTES]),
         };
-        let (class, revision) = match config.generation() {
-            Bmg => (0x03_0000, 0),
-            Dg2 => (0x03_0000, config.revision),
-            Pvc => (0x03_8000, config.revision),
+        // A VGA controller, or without a render engine some other display controller.
+        let class = if config.product.render {
+            0x03_0000
+        } else {
+            0x03_8000
         };
         space.define(0x00, u32::from(config.device_id) << 16 | VENDOR_INTEL, 0);
         space.define(COMMAND, 0x0010_0000 | u32::from(COMMAND_MEMORY), 0x0546);
-        space.define(0x08, class << 8 | u32::from(revision), 0);
+        space.define(0x08, class << 8 | u32::from(config.pci_revision()), 0);
         space.define(0x0c, 0, 0xff);
         for (offset, bar) in [(0x10, Bar::Registers), (0x18, Bar::Vram)] {
             let address_bits = !(bar_bytes(config, bar) - 1);

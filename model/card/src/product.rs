@@ -6,6 +6,9 @@ pub(crate) const KIB: u64 = 1 << 10;
 pub(crate) const MIB: u64 = 1 << 20;
 pub(crate) const GIB: u64 = 1 << 30;
 
+pub(crate) const THREADS_PER_EU: u32 = 8;
+pub(crate) const SLM_BYTES_PER_CORE: u32 = 128 << 10;
+
 /// A card as it leaves the factory. Counts are for one tile.
 #[derive(Debug)]
 pub(crate) struct Product {
@@ -32,6 +35,9 @@ pub(crate) struct Product {
     pub compute_engines: u8,
     /// The lowest, the efficient and the highest frequency.
     pub megahertz: [u32; 3],
+    pub timestamp_hz: u64,
+    /// Linux xe `xe_wopcm.c`.
+    pub wopcm_bytes: u32,
 }
 
 pub(crate) const PRODUCTS: &[Product] = &[
@@ -52,6 +58,8 @@ pub(crate) const PRODUCTS: &[Product] = &[
         copy_engines: 0x101,
         compute_engines: 2,
         megahertz: [400, 1200, 2850],
+        timestamp_hz: 19_200_000,
+        wopcm_bytes: 8 << 20,
     },
     Product {
         name: "max1550",
@@ -71,6 +79,8 @@ pub(crate) const PRODUCTS: &[Product] = &[
         copy_engines: 0x1ff,
         compute_engines: 4,
         megahertz: [200, 1000, 1600],
+        timestamp_hz: 12_500_000,
+        wopcm_bytes: 4 << 20,
     },
     Product {
         name: "a770",
@@ -89,6 +99,8 @@ pub(crate) const PRODUCTS: &[Product] = &[
         copy_engines: 1,
         compute_engines: 4,
         megahertz: [300, 600, 2400],
+        timestamp_hz: 19_200_000,
+        wopcm_bytes: 4 << 20,
     },
 ];
 

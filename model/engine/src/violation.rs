@@ -41,6 +41,8 @@ pub enum Mistake {
     AssumedState,
     /// 16: an unprivileged batch used a privileged command, address or register.
     Privilege,
+    /// The driver left out a workaround that the card needs.
+    MissingWorkaround,
     /// A malformed or mistimed request to GuC or pcode.
     FirmwareProtocol,
     /// DMA that the IOMMU refused, or with bus mastering off.
@@ -71,6 +73,7 @@ impl Mistake {
             Self::ReservedVram => "reserved-vram",
             Self::AssumedState => "assumed-state",
             Self::Privilege => "privilege",
+            Self::MissingWorkaround => "missing-workaround",
             Self::FirmwareProtocol => "firmware-protocol",
             Self::DmaFault => "dma-fault",
             Self::IllegalInstruction => "illegal-instruction",

@@ -1,0 +1,49 @@
+//! Serves one model of a card to one vfio-user client, such as QEMU.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tilewright_model::{Config, Error, Server, VramAccess};
+
+/// Serves a model of an Intel discrete GPU over vfio-user, until the client hangs up.
+///
+/// Each violation is printed at once on standard error, and any makes the exit status 1.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// The card and its options, such as b580+bar=256MiB+trace=FILE
+    #[arg(long, default_value = "b580")]
+    card: Config,
+    /// The socket to create
+    #[arg(long)]
+    socket: PathBuf,
+    /// Check each access to VRAM instead of letting the client map it (slow)
+    #[arg(long)]
+    trap_vram: bool,
+}
+
+/// Returns whether the client made no mistake.
+fn serve(arguments: Arguments) -> Result<bool, Error> {
+    let vram = if arguments.trap_vram {
+        VramAccess::Trapped
+    } else {
+        VramAccess::Mapped
+    };
+    let server = Server::bind(arguments.card, &arguments.socket, vram)?;
+    let card = server.card().clone();
+    card.on_violation(|violation| eprintln!("violation: {violation}"));
+    server.run()?;
+    Ok(!card.has_violations())
+}
+
+fn main() -> ExitCode {
+    match serve(Arguments::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

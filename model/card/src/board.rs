@@ -1,0 +1,152 @@
+//! What all tiles share, and one tile's view of it.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use tilewright_model_engine::{self as engine, EngineId, PAGE_BYTES, Physical, TraceEvent};
+
+use crate::clock::Clock;
+use crate::dma::Iommu;
+use crate::fault::Faults;
+use crate::mapping::Mapping;
+use crate::pci::{ConfigSpace, TILE_BYTES};
+use crate::report::{Record, Report};
+use crate::tile::interrupts::{Interrupts, Source};
+use crate::tile::registers::Registers;
+use crate::vram::Vram;
+use crate::{Config, Counters, Mistake, Violation};
+
+/// Where the GGTT's entries start in a tile's share of BAR0 (Linux xe `xe_ggtt.c`).
+pub(crate) const GGTT_OFFSET: u64 = 8 << 20;
+
+pub(crate) struct Board {
+    pub config: Config,
+    pub pci: ConfigSpace,
+    pub iommu: Iommu,
+    pub vram: Vram,
+    /// Laid out like BAR0, so that a client can map it there.
+    pub ggtt: Mapping,
+    pub faults: Faults,
+    pub report: Report,
+    pub counters: Counters,
+    pub clock: Arc<Clock>,
+    /// Simulated work and waiting, in nanoseconds. GuC's timeslices and timeouts count this even
+    /// when the clock is real, so that a slow simulation does not pass for a hung engine.
+    pub work_time: u64,
+    /// The engines' time less the clock's.
+    pub timestamp_lead: u64,
+}
+
+impl Board {
+    pub fn spend(&mut self, nanoseconds: u64) {
+        self.work_time += nanoseconds;
+        if !self.config.real_time {
+            self.clock.advance(nanoseconds);
+        }
+    }
+
+    pub fn engine_time(&self) -> u64 {
+        self.clock.now().wrapping_add(self.timestamp_lead)
+    }
+
+    /// The GPU timestamp.
+    pub fn ticks(&self) -> u64 {
+        let hertz = u128::from(self.config.product.timestamp_hz);
+        (u128::from(self.engine_time()) * hertz / 1_000_000_000) as u64
+    }
+
+    /// The host memory behind a page that the card reaches.
+    pub fn page(&mut self, address: Physical, write: bool) -> Result<NonNull<u8>, Violation> {
+        let iova = match address {
+            Physical::Vram(page) => return self.vram.page(page),
+            Physical::System(iova) => iova,
+        };
+        let page = if !self.pci.is_bus_master() {
+            Err("bus mastering is off")
+        } else if iova >> self.config.product.dma_bits != 0 {
+            Err("it is wider than the card's bus addresses")
+        } else {
+            self.iommu.translate(iova, write)
+        };
+        let access = if write { "write to" } else { "read of" };
+        page.map_err(|why| Mistake::DmaFault.with(format!("{access} IOVA {iova:#x}: {why}")))
+    }
+}
+
+/// What a tile's GuC and engines can reach.
+pub(crate) struct Port<'a> {
+    pub tile: u8,
+    pub board: &'a mut Board,
+    pub registers: &'a mut Registers,
+    pub interrupts: &'a mut Interrupts,
+}
+
+impl Port<'_> {
+    pub fn report(&mut self, mut violation: Violation) {
+        if self.board.config.tiles > 1 {
+            violation.detail += &format!(" (tile {})", self.tile);
+        }
+        self.board.report.violation(self.tile, violation);
+    }
+
+    pub fn record(&mut self, record: Record) {
+        self.board.report.record(self.tile, record);
+    }
+
+    /// Changes a register once `microseconds` have passed, so that the host has to poll for it.
+    pub fn set_later(&mut self, offset: u32, value: u32, microseconds: u64) {
+        let due = self.board.clock.now() + microseconds * 1000;
+        self.registers.set_at(due, offset, value);
+    }
+}
+
+// SAFETY: VRAM stays mapped as long as the board. Host memory is unmapped only under the device's
+// lock, which a port borrows. Both lend whole, aligned pages.
+unsafe impl engine::Card for Port<'_> {
+    fn page(&mut self, address: Physical, write: bool) -> Result<NonNull<u8>, Violation> {
+        if let Physical::Vram(page) = address {
+            self.board.vram.check_landed(page, false)?;
+        }
+        self.board.page(address, write)
+    }
+
+    fn ggtt_entry(&mut self, index: u32) -> u64 {
+        let index = u64::from(index) % ((1 << 32) / PAGE_BYTES);
+        let offset = u64::from(self.tile) * TILE_BYTES + GGTT_OFFSET + index * 8;
+        // SAFETY: the entry is aligned and inside the mapping. A client may be writing it.
+        unsafe { self.board.ggtt.at(offset, 8).cast::<u64>().read_volatile() }
+    }
+
+    fn read_register(&mut self, offset: u32) -> u32 {
+        self.registers.get(offset)
+    }
+
+    fn write_register(&mut self, offset: u32, value: u32) {
+        self.registers.write(offset, value);
+    }
+
+    fn now(&self) -> u64 {
+        self.board.engine_time()
+    }
+
+    fn spend(&mut self, nanoseconds: u64) {
+        self.board.spend(nanoseconds);
+    }
+
+    fn interrupt(&mut self, engine: EngineId, bits: u16) {
+        self.interrupts
+            .raise(self.registers, Source::Engine(engine), bits);
+    }
+
+    fn violation(&mut self, violation: Violation) {
+        self.report(violation);
+    }
+
+    fn tracing(&self) -> bool {
+        self.board.report.is_tracing()
+    }
+
+    fn trace(&mut self, event: TraceEvent) {
+        self.record(Record::Engine(event));
+    }
+}

@@ -1,0 +1,292 @@
+//! One tile: its registers as the host sees them, its GuC and its engines.
+
+mod forcewake;
+pub(crate) mod fuses;
+pub(crate) mod interrupts;
+pub(crate) mod map;
+mod pcode;
+pub(crate) mod registers;
+mod steering;
+
+use tilewright_model_engine::{EngineClass, EngineId, Engines, Generation, Invalidation, Platform};
+
+use self::forcewake::Forcewake;
+use self::interrupts::Interrupts;
+use self::pcode::Pcode;
+use self::registers::Registers;
+use self::steering::Steering;
+use crate::board::{Board, Port};
+use crate::device::Activity;
+use crate::guc::Guc;
+use crate::product::{SLM_BYTES_PER_CORE, THREADS_PER_EU};
+use crate::report::Record;
+use crate::{Config, EngineCounters, Fault, Mistake, Violation};
+
+const RESET_MICROSECONDS: u64 = 5;
+const FLUSH_MICROSECONDS: u64 = 2;
+
+pub(crate) struct Tile {
+    index: u8,
+    registers: Registers,
+    interrupts: Interrupts,
+    units: Units,
+}
+
+/// The parts that act, apart from the state that a [`Port`] lends them.
+struct Units {
+    forcewake: Forcewake,
+    steering: Steering,
+    pcode: Pcode,
+    guc: Guc,
+    engines: Engines,
+}
+
+impl Tile {
+    pub fn new(config: &Config, index: u8) -> Self {
+        let platform = Platform {
+            generation: config.generation(),
+            engines: config.engines.clone(),
+            xe_cores: config.cores.count_ones(),
+            eus_per_core: config.product.eus_per_core,
+            threads_per_eu: THREADS_PER_EU,
+            slm_bytes_per_core: SLM_BYTES_PER_CORE,
+            timestamp_hz: config.product.timestamp_hz,
+        };
+        Self {
+            index,
+            registers: power_on_registers(config, index),
+            interrupts: Interrupts::default(),
+            units: Units {
+                forcewake: Forcewake::new(config.generation()),
+                steering: Steering::new(config.generation()),
+                pcode: Pcode::new(),
+                guc: Guc::default(),
+                engines: Engines::new(platform, config.seed.wrapping_add(index.into())),
+            },
+        }
+    }
+
+    fn split<'a>(&'a mut self, board: &'a mut Board) -> (Port<'a>, &'a mut Units) {
+        let port = Port {
+            tile: self.index,
+            board,
+            registers: &mut self.registers,
+            interrupts: &mut self.interrupts,
+        };
+        (port, &mut self.units)
+    }
+
+    pub fn read(&mut self, board: &mut Board, offset: u32) -> u32 {
+        self.registers.settle(board.clock.now());
+        let (mut port, units) = self.split(board);
+        units.read(&mut port, offset).unwrap_or_else(|violation| {
+            port.report(violation);
+            0
+        })
+    }
+
+    /// Returns whether the write leaves work for the device thread.
+    pub fn write(&mut self, board: &mut Board, offset: u32, value: u32) -> bool {
+        self.registers.settle(board.clock.now());
+        let (mut port, units) = self.split(board);
+        if let Err(violation) = units.write(&mut port, offset, value) {
+            port.report(violation);
+        }
+        units.guc.has_mail()
+    }
+
+    pub fn step(&mut self, board: &mut Board) -> Activity {
+        let (mut port, units) = self.split(board);
+        units.guc.step(&mut port, &mut units.engines)
+    }
+
+    pub fn reset_function(&mut self, board: &mut Board) {
+        board
+            .report
+            .record(self.index, Record::Reset { scope: "function" });
+        let generation = board.config.generation();
+        self.registers = power_on_registers(&board.config, self.index);
+        self.interrupts = Interrupts::default();
+        self.units.forcewake = Forcewake::new(generation);
+        self.units.steering = Steering::new(generation);
+        self.units.pcode = Pcode::new();
+        self.units.guc = Guc::default();
+        self.units.engines.reset_all();
+    }
+
+    pub fn finish_driver_flr(&mut self, board: &mut Board) {
+        let (mut port, _) = self.split(board);
+        port.set_later(map::GU_DEBUG, map::DRIVER_FLR, RESET_MICROSECONDS);
+    }
+
+    pub fn is_interrupting(&self) -> bool {
+        self.interrupts.is_pending()
+    }
+
+    pub fn counters(&self) -> EngineCounters {
+        self.units.engines.counters()
+    }
+}
+
+fn power_on_registers(config: &Config, tile: u8) -> Registers {
+    let mut registers = Registers::new(fuses::fixed_registers(config, tile));
+    registers.set(map::GUC_STATUS, map::GUC_STATUS_IN_RESET);
+    if config.wopcm_locked {
+        // What Linux xe `xe_wopcm.c` leaves when it has made room for a HuC.
+        let (base, context_reserve) = (0xa_0000, 0x9000);
+        let size = config.product.wopcm_bytes - base - context_reserve;
+        registers.set(map::GUC_WOPCM_OFFSET, base | map::WOPCM_LOCKED);
+        registers.set(map::GUC_WOPCM_SIZE, size | map::WOPCM_LOCKED);
+    }
+    registers
+}
+
+impl Units {
+    fn read(&mut self, port: &mut Port, offset: u32) -> Result<u32, Violation> {
+        self.forcewake.check(offset, false)?;
+        self.forcewake.before_read(port, offset);
+        if self.engines.owner(offset).is_some() {
+            return Ok(self.engines.read_register(port, offset));
+        }
+        if let Some(value) = self
+            .steering
+            .read(port, offset)?
+            .or(port.interrupts.read(offset))
+        {
+            return Ok(value);
+        }
+        let [lowest, _, highest] = port.board.config.product.megahertz.map(fuses::ratio);
+        // The card runs at whatever frequency was last requested.
+        let ratio = (port.registers.get(map::RPNSWREQ) >> 23).clamp(lowest, highest);
+        Ok(match offset {
+            map::GU_CNTL if port.board.faults.has(Fault::VramNeverReady) => 0,
+            map::GU_CNTL => map::LMEM_INIT,
+            map::GUC_PMTIMESTAMP_LOW | map::MISC_STATUS_0 => port.board.ticks() as u32,
+            map::GUC_PMTIMESTAMP_HIGH => (port.board.ticks() >> 32) as u32,
+            map::MIRROR_TARGET_WP1 => ratio,
+            map::GT_PERF_STATUS => ratio << 11,
+            _ => port.registers.get(offset),
+        })
+    }
+
+    fn write(&mut self, port: &mut Port, offset: u32, value: u32) -> Result<(), Violation> {
+        self.forcewake.check(offset, true)?;
+        let owner = self.engines.owner(offset);
+        if map::is_masked(offset, owner) && value & 0xffff & !(value >> 16) != 0 {
+            return Err(Mistake::WrongRegisterKind.with(format!(
+                "masked register {offset:#x} was written with {value:#010x}, whose upper half does not \
+                 enable the bits that it sets"
+            )));
+        }
+        if self.steering.write(port, offset, value)? || port.interrupts.write(offset, value) {
+            return Ok(());
+        }
+        port.registers.note_programmed(offset);
+        if owner.is_some() {
+            self.engines.write_register(port, offset, value);
+            return Ok(());
+        }
+        let generation = port.board.config.generation();
+        match offset {
+            map::PCODE_MAILBOX => self.pcode.command(port, value),
+            map::GDRST => self.reset(port, value)?,
+            map::GU_DEBUG => port
+                .registers
+                .set(offset, port.registers.get(offset) & !value),
+            map::GUC_STATUS => {}
+            map::GUC_WOPCM_SIZE | map::GUC_WOPCM_OFFSET => lock_wopcm(port, offset, value)?,
+            map::DMA_CTRL => {
+                port.registers.write(offset, value);
+                if value & map::DMA_START != 0 {
+                    self.guc.load(port);
+                }
+            }
+            map::GUC_HOST_INTERRUPT | map::GUC_SEND_INTERRUPT => {
+                self.guc.doorbell(port, &mut self.engines)
+            }
+            map::GUC_TLB_INV_CR if generation == Generation::Dg2 && value & 1 != 0 => {
+                self.invalidate_ggtt()
+            }
+            map::PVC_GUC_TLB_INV_DESC0 if generation != Generation::Dg2 && value & 1 != 0 => {
+                if port.registers.get(map::PVC_GUC_TLB_INV_DESC1) & 1 << 6 != 0 {
+                    self.invalidate_ggtt();
+                }
+            }
+            // The model has no caches, so these flushes only take time.
+            map::XE2_GLOBAL_INVAL | map::XE2_TDF_CTRL => {
+                port.registers.set(offset, value);
+                port.set_later(offset, 0, FLUSH_MICROSECONDS);
+            }
+            _ => {
+                port.registers.write(offset, value);
+                self.forcewake.after_write(port, offset);
+            }
+        }
+        Ok(())
+    }
+
+    fn invalidate_ggtt(&mut self) {
+        self.guc.invalidate_translations();
+        self.engines.invalidate(Invalidation::Ggtt);
+    }
+
+    fn reset(&mut self, port: &mut Port, domains: u32) -> Result<(), Violation> {
+        if port.board.faults.has(Fault::ResetNeverEnds) {
+            port.registers.set(map::GDRST, domains);
+            return Ok(());
+        }
+        let mut unknown = domains & !(map::GDRST_FULL | map::GDRST_GUC);
+        if domains & map::GDRST_FULL != 0 {
+            port.record(Record::Reset { scope: "gt" });
+            port.board.counters.resets += 1;
+            port.registers.lose(map::is_lost_in_gt_reset);
+            self.steering.reset_instances();
+            self.engines.reset_all();
+        } else if domains & map::GDRST_GUC != 0 {
+            port.record(Record::Reset { scope: "guc" });
+        }
+        if domains & (map::GDRST_FULL | map::GDRST_GUC) != 0 {
+            std::mem::take(&mut self.guc).abandon(port, &mut self.engines);
+            port.registers
+                .set(map::GUC_STATUS, map::GUC_STATUS_IN_RESET);
+            port.registers.set(map::DMA_CTRL, 0);
+        }
+        for engine in port.board.config.engines.clone() {
+            unknown &= !reset_domain(engine);
+            if domains & reset_domain(engine) != 0 {
+                port.registers
+                    .lose(|offset| map::is_lost_in_engine_reset(offset, engine));
+                self.engines.reset(engine);
+            }
+        }
+        port.registers.set(map::GDRST, domains);
+        port.set_later(map::GDRST, 0, RESET_MICROSECONDS);
+        match unknown {
+            0 => Ok(()),
+            _ => Err(Mistake::NotImplemented.with(format!("GDRST domains {unknown:#x}"))),
+        }
+    }
+}
+
+/// An engine's bit in `GDRST` (Linux i915 `gt/intel_gt_regs.h`).
+fn reset_domain(engine: EngineId) -> u32 {
+    match (engine.class, engine.instance) {
+        (EngineClass::Render | EngineClass::Compute, _) => 1 << 1,
+        (EngineClass::Copy, 0) => 1 << 2,
+        (EngineClass::Copy, link) => 1 << (23 + link),
+    }
+}
+
+/// Each WOPCM register takes one write, until the function is reset.
+fn lock_wopcm(port: &mut Port, offset: u32, value: u32) -> Result<(), Violation> {
+    let (old, new) = (port.registers.get(offset), value | map::WOPCM_LOCKED);
+    if old & map::WOPCM_LOCKED != 0 && old != new {
+        return Err(Mistake::AssumedState.with(format!(
+            "WOPCM register {offset:#x} is locked at {old:#x}, but was written with {value:#x}: adopt the locked value"
+        )));
+    }
+    if !port.board.faults.has(Fault::WopcmNeverLocks) {
+        port.registers.set(offset, new);
+    }
+    Ok(())
+}

@@ -1,0 +1,173 @@
+//! VRAM: sparse, dirty at first touch, and with the top of each tile reserved.
+
+use std::fs::File;
+use std::ptr::NonNull;
+
+use tilewright_model_engine::{Generation, PAGE_BYTES};
+
+use crate::mapping::Mapping;
+use crate::product::MIB;
+use crate::{Config, Error, Mistake, Violation};
+
+/// The L3 nodes of a B580, which scale its flat-CCS base (Linux xe `xe_vram.c`).
+pub(crate) const BMG_L3_NODES: u64 = 6;
+const STOLEN_BYTES: u64 = 40 * MIB;
+const GGTT_BYTES: u64 = 8 * MIB;
+
+/// The page has been given its dirty contents.
+const TOUCHED: u8 = 1 << 0;
+/// The CPU has written the page, and no register access has pushed the write through.
+const IN_FLIGHT: u8 = 1 << 1;
+/// Writes in flight are all that the page has ever held.
+const FRESH: u8 = 1 << 2;
+
+/// One tile's share of VRAM, in device physical addresses.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layout {
+    pub base: u64,
+    /// Compression metadata; the same as `ggtt` on a card that has none.
+    pub flat_ccs: u64,
+    pub ggtt: u64,
+    pub stolen: u64,
+}
+
+impl Layout {
+    pub fn of(config: &Config, tile: u8) -> Self {
+        let base = config.vram_bytes * u64::from(tile);
+        let stolen = base + config.vram_bytes - STOLEN_BYTES;
+        let ggtt = stolen - GGTT_BYTES;
+        let flat_ccs = match config.generation() {
+            Generation::Pvc => ggtt,
+            Generation::Dg2 => ggtt - config.vram_bytes / 256,
+            Generation::Bmg => {
+                let granule = 64 * BMG_L3_NODES;
+                (ggtt - config.vram_bytes / 512) / granule * granule
+            }
+        };
+        Self {
+            base,
+            flat_ccs,
+            ggtt,
+            stolen,
+        }
+    }
+
+    fn reservation(&self, page: u64) -> Option<&'static str> {
+        let end = page + PAGE_BYTES;
+        let reservations = [
+            (self.stolen, "stolen memory"),
+            (self.ggtt, "the GGTT's storage"),
+            (self.flat_ccs, "flat-CCS storage"),
+        ];
+        let reached = reservations.into_iter().find(|(start, _)| end > *start);
+        reached.map(|(_, name)| name)
+    }
+}
+
+pub(crate) struct Vram {
+    memory: Mapping,
+    /// A byte of flags for each page.
+    states: Mapping,
+    in_flight: Vec<u64>,
+    tiles: Vec<Layout>,
+    tile_bytes: u64,
+    /// Below this, the host writes through a mapping of its own, so no page is known to be untouched.
+    unobserved: u64,
+    seed: u64,
+}
+
+impl Vram {
+    pub fn new(config: &Config, mappable: bool) -> Result<Self, Error> {
+        let bytes = config.total_vram_bytes();
+        Ok(Self {
+            memory: Mapping::new(bytes, mappable)?,
+            states: Mapping::new(bytes / PAGE_BYTES, false)?,
+            in_flight: Vec::new(),
+            tiles: (0..config.tiles)
+                .map(|tile| Layout::of(config, tile))
+                .collect(),
+            tile_bytes: config.vram_bytes,
+            unobserved: if mappable { config.vram_bar_bytes() } else { 0 },
+            seed: config.seed,
+        })
+    }
+
+    pub fn file(&self) -> Option<&File> {
+        self.memory.file()
+    }
+
+    pub fn wipe(&mut self) {
+        self.memory.wipe();
+        self.states.wipe();
+        self.in_flight.clear();
+    }
+
+    fn state(&mut self, page: u64) -> &mut u8 {
+        // SAFETY: the mapping is private to this value, which is borrowed mutably.
+        unsafe { self.states.at(page / PAGE_BYTES, 1).as_mut() }
+    }
+
+    pub fn check_usable(&self, page: u64) -> Result<(), Violation> {
+        let Some(tile) = self.tiles.get((page / self.tile_bytes) as usize) else {
+            return Err(Mistake::ReservedVram.with(format!("{page:#x} is past the end of VRAM")));
+        };
+        match tile.reservation(page) {
+            Some(name) => Err(Mistake::ReservedVram.with(format!("VRAM page {page:#x} is {name}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// The memory of the page at `page`.
+    pub fn page(&mut self, page: u64) -> Result<NonNull<u8>, Violation> {
+        self.check_usable(page)?;
+        let memory = self.memory.at(page, PAGE_BYTES);
+        if page >= self.unobserved && *self.state(page) & TOUCHED == 0 {
+            *self.state(page) |= TOUCHED;
+            let salt = (page ^ self.seed).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            // Never zero, and in no half a valid command or table entry.
+            let dirt = 0xdead_0000_dead_0000 | salt >> 16 & 0x0000_fffe_0000_fffe;
+            // SAFETY: the page lies in the mapping, and nothing has had its address before.
+            unsafe {
+                memory
+                    .cast::<[u64; PAGE_BYTES as usize / 8]>()
+                    .write([dirt; _])
+            };
+        }
+        Ok(memory)
+    }
+
+    /// The memory of a page that the CPU is about to write.
+    pub fn page_for_cpu_write(&mut self, page: u64) -> Result<NonNull<u8>, Violation> {
+        self.check_usable(page)?;
+        let before = *self.state(page);
+        if before & IN_FLIGHT == 0 {
+            self.in_flight.push(page);
+        }
+        *self.state(page) |= IN_FLIGHT | if before & TOUCHED == 0 { FRESH } else { 0 };
+        self.page(page)
+    }
+
+    /// A register access has pushed the CPU's writes through (Linux xe `xe_device.c`, `xe_device_wmb`).
+    pub fn land_writes(&mut self) {
+        while let Some(page) = self.in_flight.pop() {
+            *self.state(page) &= !(IN_FLIGHT | FRESH);
+        }
+    }
+
+    /// Checks that the card may rely on a page.
+    ///
+    /// The CPU may fill one part of a page while the card reads another, so writes in flight prove
+    /// a mistake only if the card needs the `whole` page, or if the page has no other contents.
+    pub fn check_landed(&mut self, page: u64, whole: bool) -> Result<(), Violation> {
+        if self.in_flight.is_empty() || self.check_usable(page).is_err() {
+            return Ok(());
+        }
+        if *self.state(page) & if whole { IN_FLIGHT } else { FRESH } == 0 {
+            return Ok(());
+        }
+        Err(Mistake::PublishedBeforeLanding.with(format!(
+            "VRAM page {page:#x} was handed to the card with no register write between the CPU's \
+             stores and the hand-over"
+        )))
+    }
+}
