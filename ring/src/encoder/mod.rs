@@ -233,6 +233,19 @@ impl Encoder {
         batch.push(command::BATCH_END);
     }
 
+    /// Leaves a queue's first-level batch and comes back through `gate`, three dwords of the
+    /// queue's own memory. In between, the privileged ring turns preemption off or on.
+    pub fn pass_gate(&self, batch: &mut Batch, gate: GpuAddress) {
+        const DWORDS_TO_RETURN: u64 = 14;
+        let back = command::batch_start((batch.address() + 4 * DWORDS_TO_RETURN).into());
+        batch.push(command::preparser(false));
+        for (offset, word) in (0..).step_by(4).zip(back) {
+            batch.push(command::store_dword((gate + offset).into(), word));
+        }
+        self.end(batch);
+        batch.push(command::preparser(true));
+    }
+
     /// Ends a section of a ring: holds the engine until the 32-bit `doorbell` is at least `value`,
     /// and then runs what the host has written after this in the meantime.
     #[inline]
