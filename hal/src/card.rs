@@ -26,8 +26,6 @@ mod config {
     pub const COMMAND_MASTER: u16 = 1 << 2;
 }
 
-pub(crate) const INTEL: u16 = 0x8086;
-
 /// Pcode trains the memory before it reports ready, so this should pass at the first look.
 const VRAM_READY_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -47,20 +45,7 @@ impl Function {
         if vendor == u16::MAX {
             return Err(Error::CardLost("its PCI vendor ID".into()));
         }
-        let known = Platform::by_device_id(device_id).filter(|(platform, _)| {
-            options
-                .platform
-                .is_none_or(|family| family == platform.family)
-        });
-        let forced = options
-            .platform
-            .map(|family| (family.platform(), &family.platform().dies[0]));
-        let Some((platform, die)) = known.or(forced).filter(|_| vendor == INTEL) else {
-            return Err(Error::UnknownPciId {
-                vendor,
-                device: device_id,
-            });
-        };
+        let (platform, die) = options.recognise(vendor, device_id)?;
         check_register_bar(&*bus, 1)?;
 
         let command =

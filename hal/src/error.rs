@@ -29,7 +29,8 @@ pub enum Error {
     NoIommu(String),
 
     #[error(
-        "{device} is bound to {}, not to vfio-pci; run `sudo tilewright bind {device}`",
+        "{device} is bound to {}, not to vfio-pci; run `sudo tilewright bind {device}`, or write \
+         vfio-pci to its driver_override in sysfs and probe it again",
         driver.as_deref().unwrap_or("no driver")
     )]
     NotBound {
@@ -44,8 +45,8 @@ pub enum Error {
     GroupNotViable { group: u32, others: String },
 
     #[error(
-        "cannot pin {size} for the card: the limit on locked memory is {limit}; raise it with \
-         `ulimit -l unlimited`, memlock in limits.conf, or LimitMEMLOCK=infinity in a systemd unit"
+        "cannot pin {size} for the card: the memlock limit is {limit}; raise it with \
+         `ulimit -l unlimited`, in limits.conf, or LimitMEMLOCK=infinity in a systemd unit"
     )]
     MemlockLimit { size: Bytes, limit: Bytes },
 
@@ -61,6 +62,11 @@ pub enum Error {
          card of a known family, set TILEWRIGHT_PLATFORM to bmg, dg2 or pvc"
     )]
     UnknownPciId { vendor: u16, device: u16 },
+
+    #[error(
+        "{address} is not a GPU (its PCI class is {class:06x}); `lspci -D -d 8086:` lists Intel's devices"
+    )]
+    NotAGpu { address: String, class: u32 },
 
     #[error("unsupported card: {0}")]
     Unsupported(String),
@@ -109,6 +115,18 @@ pub enum Error {
         size: Bytes,
         problem: String,
     },
+
+    #[error("cannot use this host memory: {0}")]
+    BadHostMemory(String),
+
+    #[error(
+        "cannot pin more host memory: the IOMMU container is full of mappings; make fewer, larger \
+         allocations, or raise dma_entry_limit of the vfio_iommu_type1 module"
+    )]
+    TooManyMappings,
+
+    #[error("the card belongs to the process that opened it; a forked child cannot use it")]
+    Forked,
 
     #[error("{0}")]
     Firmware(String),

@@ -1,67 +1,66 @@
 //! Host memory that a card, and perhaps another process, reads and writes behind our back.
 
-use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{Ordering, fence};
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::stat::fstat;
+use nix::unistd::ftruncate;
 
-use crate::address::PAGE;
+use crate::address::{Bytes, PAGE};
 use crate::error::{Error, Result};
 use crate::mapping::Mapping;
 
-/// A mapping of a whole memfd. It offers only copies, never a reference to its contents.
+/// A mapping of a memfd. It offers only copies, never a reference to its contents.
 #[derive(Debug)]
 pub struct HostMemory {
-    file: File,
     mapping: Mapping,
 }
 
 impl HostMemory {
     /// Makes zeroed memory of at least `size` bytes.
     pub fn new(size: usize) -> Result<Self> {
-        let failed = |cause: std::io::Error| {
-            Error::system(format!("allocate {size} bytes of host memory"), cause)
-        };
-        let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
-        let file =
-            File::from(memfd_create(c"tilewright", flags).map_err(|errno| failed(errno.into()))?);
-        file.set_len((size as u64).next_multiple_of(PAGE))
-            .map_err(failed)?;
-        fcntl(
-            &file,
-            FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW),
-        )
-        .map_err(|errno| failed(errno.into()))?;
-        Self::import(file.into())
+        let size = (size as u64).next_multiple_of(PAGE);
+        let memfd = memfd_create(c"tilewright", MFdFlags::MFD_CLOEXEC)
+            .and_then(|memfd| ftruncate(&memfd, size as i64).map(|()| memfd))
+            .map_err(|errno| {
+                Error::system(format!("allocate {} of host memory", Bytes(size)), errno)
+            })?;
+        Self::map(memfd.as_fd(), size)
     }
 
-    /// Maps someone else's memfd. It must be sealed against shrinking, or its owner could make our
-    /// accesses fault.
-    pub fn import(memfd: OwnedFd) -> Result<Self> {
-        let refuse = |problem: &str| {
-            Error::system(
-                "use this host memory",
-                std::io::Error::new(std::io::ErrorKind::InvalidInput, problem),
-            )
-        };
-        let file = File::from(memfd);
-        let seals = fcntl(&file, FcntlArg::F_GET_SEALS)
+    /// Maps the first `size` bytes of someone else's memfd. It must be sealed against shrinking,
+    /// or its owner could make our accesses fault.
+    pub fn import(memfd: BorrowedFd, size: u64) -> Result<Self> {
+        let seals = fcntl(memfd, FcntlArg::F_GET_SEALS)
             .map_or(SealFlag::empty(), SealFlag::from_bits_truncate);
         if !seals.contains(SealFlag::F_SEAL_SHRINK) {
-            return Err(refuse("it is not a memfd sealed with F_SEAL_SHRINK"));
+            return Err(Error::BadHostMemory(
+                "it is not a memfd sealed with F_SEAL_SHRINK".into(),
+            ));
         }
-        let size = file
-            .metadata()
-            .map_err(|cause| Error::system("measure a memfd", cause))?
-            .len();
-        if size == 0 || !size.is_multiple_of(PAGE) {
-            return Err(refuse("its size is not a whole number of pages"));
+        let length = fstat(memfd)
+            .map_err(|errno| Error::system("measure a memfd", errno))?
+            .st_size as u64;
+        if size == 0 || !size.is_multiple_of(PAGE) || size > length {
+            return Err(Error::BadHostMemory(format!(
+                "{size} bytes are not whole pages within its {length}"
+            )));
         }
-        let mapping = Mapping::new(&file, 0, size as usize)
-            .map_err(|cause| Error::system(format!("map {size} bytes of host memory"), cause))?;
-        Ok(Self { file, mapping })
+        Self::map(memfd, size).map_err(|error| match error {
+            Error::System { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied => {
+                Error::BadHostMemory("it is read-only or sealed against writing".into())
+            }
+            other => other,
+        })
+    }
+
+    fn map(memfd: BorrowedFd, size: u64) -> Result<Self> {
+        let mapping = Mapping::new(memfd, 0, size as usize)
+            .map_err(|cause| Error::system(format!("map {} of host memory", Bytes(size)), cause))?;
+        Ok(Self { mapping })
     }
 
     /// The size in bytes, a whole number of pages.
@@ -91,11 +90,5 @@ impl HostMemory {
     pub fn write(&self, offset: usize, data: &[u8]) {
         fence(Ordering::Release);
         self.mapping.write(offset, data);
-    }
-}
-
-impl AsFd for HostMemory {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
     }
 }

@@ -1,26 +1,28 @@
 //! A shared mapping that something else may change at any time: a BAR, or memory under DMA.
 
-use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
+use std::os::fd::BorrowedFd;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
+
+use crate::fork::Process;
 
 /// Mapped memory, reached only by volatile accesses. A forked child does not inherit it.
 #[derive(Debug)]
 pub(crate) struct Mapping {
     map: ManuallyDrop<MmapRaw>,
-    owner: u32,
+    owner: Process,
 }
 
 impl Mapping {
-    pub fn new(file: &File, offset: u64, size: usize) -> io::Result<Self> {
-        let map = MmapOptions::new().offset(offset).len(size).map_raw(file)?;
+    pub fn new(file: BorrowedFd, offset: u64, size: usize) -> io::Result<Self> {
+        let map = MmapOptions::new().offset(offset).len(size).map_raw(&file)?;
         // A child must neither keep the card open nor be able to write to it.
         map.advise(Advice::DontFork)?;
         Ok(Self {
             map: ManuallyDrop::new(map),
-            owner: std::process::id(),
+            owner: Process::current(),
         })
     }
 
@@ -92,7 +94,7 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // In a forked child these addresses are free, or by now belong to something else.
-        if self.owner == std::process::id() {
+        if self.owner.is_current() {
             // SAFETY: this is the last use of the field.
             unsafe { ManuallyDrop::drop(&mut self.map) }
         }

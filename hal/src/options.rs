@@ -4,7 +4,8 @@ use std::str::FromStr;
 
 use crate::error::{Error, Result};
 use crate::identity::Stepping;
-use crate::platform::Family;
+use crate::pci::INTEL;
+use crate::platform::{Die, Family, Platform};
 use crate::workarounds::Switches;
 
 /// Overrides for a card that the tables do not cover, or cover wrongly.
@@ -60,6 +61,20 @@ impl Options {
         // A misspelt name should fail before any card is touched.
         Switches::new(&options.workarounds)?;
         Ok(options)
+    }
+
+    /// The platform and die as which to drive a PCI ID.
+    pub(crate) fn recognise(
+        &self,
+        vendor: u16,
+        device: u16,
+    ) -> Result<(&'static Platform, &'static Die)> {
+        let forced = self.platform.map(Family::platform);
+        Platform::by_device_id(device)
+            .filter(|(known, _)| forced.is_none_or(|forced| forced.family == known.family))
+            .or(forced.map(|platform| (platform, &platform.dies[0])))
+            .filter(|_| vendor == INTEL)
+            .ok_or(Error::UnknownPciId { vendor, device })
     }
 }
 

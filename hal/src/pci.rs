@@ -1,0 +1,227 @@
+//! PCI devices as Linux shows them in sysfs (Linux Documentation/ABI/testing/sysfs-bus-pci).
+//! Nothing here changes anything.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{fmt, fs};
+
+use crate::error::{Error, Result};
+use crate::options::Options;
+
+pub(crate) const INTEL: u16 = 0x8086;
+
+/// The driver that lends devices to user space.
+pub const VFIO_DRIVER: &str = "vfio-pci";
+
+/// The base class of VGA, 3D and other display controllers.
+const DISPLAY_CLASS: u32 = 0x03;
+
+/// Drivers that start no DMA, and so may share an IOMMU group with a device that VFIO lends out.
+/// They set `driver_managed_dma` (Linux drivers/pci/pci-stub.c and pcie/portdrv.c).
+const HARMLESS_DRIVERS: [&str; 3] = [VFIO_DRIVER, "pci-stub", "pcieport"];
+
+/// Where a function is: domain, bus, device and function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address {
+    domain: u32,
+    bus: u8,
+    device: u8,
+    function: u8,
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:04x}:{:02x}:{:02x}.{}",
+            self.domain, self.bus, self.device, self.function
+        )
+    }
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    /// Takes `0000:03:00.0`, `03:00.0` or `3:0.0`, in either letter case.
+    fn from_str(text: &str) -> Result<Self> {
+        let number = |digits: &str, largest: u32| {
+            let is_hex = digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+            u32::from_str_radix(digits, 16)
+                .ok()
+                .filter(|&number| is_hex && number <= largest)
+        };
+        let parse = || {
+            let (rest, function) = text.trim().rsplit_once('.')?;
+            let (rest, device) = rest.rsplit_once(':')?;
+            let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
+            Some(Self {
+                domain: number(domain, u32::MAX)?,
+                bus: number(bus, 0xff)? as u8,
+                device: number(device, 0x1f)? as u8,
+                function: number(function, 7)? as u8,
+            })
+        };
+        parse().ok_or_else(|| Error::BadPciAddress(text.to_owned()))
+    }
+}
+
+/// A sysfs tree.
+#[derive(Clone, Debug)]
+pub struct Sysfs {
+    root: PathBuf,
+}
+
+impl Default for Sysfs {
+    /// The system's own.
+    fn default() -> Self {
+        Self::at("/sys")
+    }
+}
+
+impl Sysfs {
+    /// The tree mounted at `root`.
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    /// The folder of the PCI bus.
+    pub fn bus(&self) -> PathBuf {
+        self.root.join("bus/pci")
+    }
+
+    /// The device at `address`.
+    pub fn device(&self, address: Address) -> Result<Device> {
+        Device::read(
+            address,
+            self.bus().join("devices").join(address.to_string()),
+        )
+        .ok_or_else(|| Error::NoSuchDevice(address.to_string()))
+    }
+
+    /// Every PCI device, by address. A system with no PCI bus has none.
+    pub fn devices(&self) -> Vec<Device> {
+        devices_in(&self.bus().join("devices"))
+    }
+}
+
+/// One PCI function.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Device {
+    /// Where it is.
+    pub address: Address,
+    /// Its folder in sysfs.
+    pub path: PathBuf,
+    /// Its vendor ID.
+    pub vendor_id: u16,
+    /// Its device ID.
+    pub device_id: u16,
+    /// Its class, subclass and programming interface.
+    pub class: u32,
+}
+
+impl Device {
+    fn read(address: Address, path: PathBuf) -> Option<Self> {
+        let number = |name| {
+            let text = fs::read_to_string(path.join(name)).ok()?;
+            u32::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok()
+        };
+        let (vendor_id, device_id, class) = (
+            number("vendor")? as u16,
+            number("device")? as u16,
+            number("class")?,
+        );
+        Some(Self {
+            address,
+            path,
+            vendor_id,
+            device_id,
+            class,
+        })
+    }
+
+    /// Whether it is an Intel GPU that the tables, or `options`, say how to drive.
+    pub fn check_supported(&self, options: &Options) -> Result<()> {
+        // Even a forced platform must not make us reset a network card.
+        if self.class >> 16 != DISPLAY_CLASS {
+            return Err(Error::NotAGpu {
+                address: self.address.to_string(),
+                class: self.class,
+            });
+        }
+        options.recognise(self.vendor_id, self.device_id).map(drop)
+    }
+
+    /// The name of the driver that has it now.
+    pub fn driver(&self) -> Option<String> {
+        self.link_name("driver")
+    }
+
+    /// Fails unless vfio-pci has it.
+    pub fn check_bound(&self) -> Result<()> {
+        match self.driver() {
+            Some(driver) if driver == VFIO_DRIVER => Ok(()),
+            driver => Err(Error::NotBound {
+                device: self.address.to_string(),
+                driver,
+            }),
+        }
+    }
+
+    /// The number of its IOMMU group.
+    pub fn iommu_group(&self) -> Result<u32> {
+        // VFIO's no-IOMMU mode makes up a group that translates nothing (Linux drivers/vfio/group.c).
+        let name = fs::read_to_string(self.path.join("iommu_group/name")).unwrap_or_default();
+        let group = self
+            .link_name("iommu_group")
+            .and_then(|number| number.parse().ok());
+        group
+            .filter(|_| name.trim() != "vfio-noiommu")
+            .ok_or_else(|| Error::NoIommu(self.address.to_string()))
+    }
+
+    /// The other members of its IOMMU group whose drivers keep VFIO from using the group, each
+    /// with that driver.
+    pub fn group_conflicts(&self) -> Vec<(Address, String)> {
+        devices_in(&self.path.join("iommu_group/devices"))
+            .into_iter()
+            .filter(|other| other.address != self.address)
+            .filter_map(|other| Some((other.address, other.driver()?)))
+            .filter(|(_, driver)| !HARMLESS_DRIVERS.contains(&driver.as_str()))
+            .collect()
+    }
+
+    /// The error for a group that VFIO cannot use.
+    pub fn group_not_viable(&self, group: u32) -> Error {
+        let conflicts: Vec<_> = self
+            .group_conflicts()
+            .iter()
+            .map(|(address, driver)| format!("{address} (driver {driver})"))
+            .collect();
+        let others = if conflicts.is_empty() {
+            "devices that other drivers use".into()
+        } else {
+            conflicts.join(", ")
+        };
+        Error::GroupNotViable { group, others }
+    }
+
+    fn link_name(&self, link: &str) -> Option<String> {
+        Some(
+            fs::read_link(self.path.join(link))
+                .ok()?
+                .file_name()?
+                .to_str()?
+                .to_owned(),
+        )
+    }
+}
+
+fn devices_in(folder: &Path) -> Vec<Device> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut devices: Vec<_> = entries
+        .filter_map(|entry| Device::read(entry.file_name().to_str()?.parse().ok()?, entry.path()))
+        .collect();
+    devices.sort_by_key(|device| device.address);
+    devices
+}
