@@ -71,7 +71,7 @@ pub trait Bus: Send + Sync {
     /// The time since some fixed moment. Every deadline follows this clock.
     fn now(&self) -> Duration;
 
-    /// Lets `duration` pass on that clock.
+    /// Pauses for about `duration`.
     fn sleep(&self, duration: Duration);
 
     /// Fails if the bus itself has seen the card misused or gone.

@@ -1,5 +1,6 @@
 //! From a bus to a card with tiles (Linux xe xe_pci.c and xe_device.c).
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use crate::options::Options;
 use crate::platform::Platform;
 use crate::regs::device::{GU_CNTL, VF_CAP_REG, XEHP_MTCFG_ADDR};
 use crate::tile::Tile;
+use crate::workarounds::behaviours;
 
 /// Configuration space (Linux include/uapi/linux/pci_regs.h).
 mod config {
@@ -156,6 +158,19 @@ impl Card {
     /// Its interrupts.
     pub fn interrupts(&self) -> &Interrupts {
         &self.interrupts
+    }
+
+    /// The names of the workarounds and tunings in force, sorted.
+    pub fn workarounds(&self) -> Vec<String> {
+        let behaviours = behaviours::ALL
+            .iter()
+            .filter(|&&behaviour| self.identity.needs(behaviour));
+        let rules = self.tiles.iter().flat_map(|tile| tile.active_rules());
+        let names: BTreeSet<_> = behaviours
+            .map(|behaviour| behaviour.name)
+            .chain(rules)
+            .collect();
+        names.into_iter().map(String::from).collect()
     }
 
     /// Fails if the card has left the bus, or the bus has seen it misused. It costs one read.

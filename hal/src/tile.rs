@@ -167,14 +167,28 @@ impl Tile {
         self.workaround_target(Some(*engine)).context_settings()
     }
 
+    /// The names of the register settings in force on this tile, with repeats.
+    pub(crate) fn active_rules(&self) -> impl Iterator<Item = &'static str> {
+        let targets = self
+            .engines
+            .iter()
+            .map(|&engine| self.workaround_target(Some(engine)));
+        targets.flat_map(|target| target.active_rules())
+    }
+
     /// The copy of a replicated register to read, or `None` if it needs no steering.
     pub fn steering_for(&self, reg: AnyReg) -> Option<Instance> {
         self.mmio.steering().lock().target(reg)
     }
 
+    /// The number of Xe core positions in a slice.
+    pub fn dss_per_group(&self) -> u32 {
+        self.mmio.steering().lock().dss_per_group()
+    }
+
     /// The steering of each Xe core that exists.
     pub fn dss_instances(&self) -> Vec<Instance> {
-        let per_group = self.mmio.steering().lock().dss_per_group();
+        let per_group = self.dss_per_group();
         (0..u128::BITS)
             .filter(|dss| self.topology.all_dss() >> dss & 1 != 0)
             .map(|dss| Instance {
@@ -239,7 +253,6 @@ impl Tile {
     }
 
     fn workaround_target(&self, engine: Option<Engine>) -> Target<'_> {
-        let dss_per_group = self.mmio.steering().lock().dss_per_group();
         Target {
             identity: &self.identity,
             engine,
@@ -247,7 +260,7 @@ impl Tile {
                 .is_some_and(|engine| self.is_first_render_or_compute(&engine)),
             has_flat_ccs: self.vram.has_flat_ccs(),
             has_ccs_mode: self.has_ccs_mode(),
-            has_gap_between_groups: self.topology.has_gap_between_groups(dss_per_group),
+            has_gap_between_groups: self.topology.has_gap_between_groups(self.dss_per_group()),
             mid_thread_preemption: self.topology.mid_thread_preemption,
         }
     }

@@ -6,13 +6,12 @@ mod ioctl;
 use std::fs;
 use std::io;
 use std::ops::RangeInclusive;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::uio::{pread, pwrite};
 use vfio_bindings::bindings::vfio::{
@@ -20,13 +19,13 @@ use vfio_bindings::bindings::vfio::{
     VFIO_REGION_INFO_FLAG_MMAP,
 };
 use vfio_ioctls::{VfioContainer, VfioDevice, VfioError};
-use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 use crate::address::{Bytes, Iova, VramAddress};
 use crate::bus::{Bar, Bus};
 use crate::error::{Error, Result};
 use crate::fork::{HiddenFromChildren, Process};
 use crate::host_memory::HostMemory;
+use crate::interrupt_line::{InterruptLine, Wakeup, borrow};
 use crate::mapping::Mapping;
 use crate::options::Options;
 use crate::pci;
@@ -43,8 +42,7 @@ pub struct VfioBus {
     _hidden: HiddenFromChildren,
     device: VfioDevice,
     container: Arc<VfioContainer>,
-    interrupt: EventFd,
-    wakeup: EventFd,
+    line: InterruptLine,
 }
 
 impl VfioBus {
@@ -60,16 +58,12 @@ impl VfioBus {
         let explain = |error| explain_open(error, gpu, group);
         let container = Arc::new(VfioContainer::new(None).map_err(explain)?);
         let device = VfioDevice::new(&gpu.path, container.clone(), false).map_err(explain)?;
-        let event = || {
-            EventFd::new(EFD_CLOEXEC | EFD_NONBLOCK)
-                .map_err(|cause| Error::system("make an eventfd", cause))
-        };
-        let (interrupt, wakeup) = (event()?, event()?);
+        let line = InterruptLine::new()?;
         let descriptors = [
             container.as_raw_fd(),
             device.as_raw_fd(),
-            interrupt.as_raw_fd(),
-            wakeup.as_raw_fd(),
+            line.interrupt.as_raw_fd(),
+            line.wakeup.as_raw_fd(),
         ];
         Ok(Self {
             name: gpu.address.to_string(),
@@ -85,8 +79,7 @@ impl VfioBus {
             .map_err(|cause| Error::system("open /dev/null", cause))?,
             device,
             container,
-            interrupt,
-            wakeup,
+            line,
         })
     }
 
@@ -183,7 +176,7 @@ impl Bus for VfioBus {
     fn enable_interrupt(&self) -> Result<()> {
         self.check()?;
         self.device
-            .enable_msi(vec![&self.interrupt])
+            .enable_msi(vec![&self.line.interrupt])
             .map_err(|error| Error::System {
                 action: format!("enable MSI on {}", self.name),
                 cause: cause(error),
@@ -193,24 +186,11 @@ impl Bus for VfioBus {
 
     fn wait_interrupt(&self, timeout: Duration) -> Result<bool> {
         self.check()?;
-        let mut events = [&self.interrupt, &self.wakeup]
-            .map(|event| PollFd::new(borrow(event), PollFlags::POLLIN));
-        let timeout = timeout.min(Duration::from_secs(i32::MAX as u64));
-        match ppoll(&mut events, Some(timeout.into()), None) {
-            Ok(_) | Err(Errno::EINTR) => {}
-            Err(errno) => return Err(Error::system("wait for an interrupt", errno)),
-        }
-        let [interrupted, woken] = events.map(|event| event.any() == Some(true));
-        if woken {
-            // It fails only if another waiter has emptied it.
-            let _ = self.wakeup.read();
-        }
-        Ok(interrupted && self.interrupt.read().is_ok())
+        Ok(self.line.wait(timeout)? == Wakeup::Interrupt)
     }
 
     fn wake(&self) {
-        // It fails only if the counter is full, and then the waiter is awake anyway.
-        let _ = self.wakeup.write(1);
+        self.line.wake();
     }
 
     fn reset(&self) -> Result<()> {
@@ -237,11 +217,6 @@ impl Bus for VfioBus {
             Err(Error::Forked)
         }
     }
-}
-
-fn borrow(owner: &impl AsRawFd) -> BorrowedFd<'_> {
-    // SAFETY: each type that this is used on keeps its descriptor open until it is dropped.
-    unsafe { BorrowedFd::borrow_raw(owner.as_raw_fd()) }
 }
 
 fn whole(transferred: nix::Result<usize>, length: usize) -> nix::Result<()> {

@@ -131,6 +131,15 @@ impl Target<'_> {
         self.collect(context::RULES)
     }
 
+    /// The names of the rules that apply to this engine or to its GT.
+    pub fn active_rules(&self) -> Vec<&'static str> {
+        let rules = TABLES.into_iter().flatten();
+        rules
+            .filter(|rule| rule.settings(self).next().is_some())
+            .map(|rule| rule.name)
+            .collect()
+    }
+
     /// The settings of the rules that apply, merged into one for each register.
     fn collect(&self, rules: &[Rule]) -> Vec<Setting> {
         let mut merged = BTreeMap::new();

@@ -17,7 +17,7 @@ macro_rules! behaviours {
             pub const $constant: Behaviour =
                 Behaviour { name: stringify!($constant).split_at("WA_".len()).1, chips: $chips };
         )*
-        pub(super) const ALL: &[Behaviour] = &[$($constant),*];
+        pub(crate) const ALL: &[Behaviour] = &[$($constant),*];
     };
 }
 

@@ -1,0 +1,34 @@
+//! Telling a session what went wrong below it.
+
+use tilewright_hal::Error as HalError;
+use tilewright_protocol::{Error, Loss, LossCause};
+
+/// Sorts a failure of the hardware layer into the kinds that a client can act on.
+pub(crate) fn from_hal(error: HalError) -> Error {
+    let text = error.to_string();
+    match error {
+        HalError::OutOfMemory {
+            pool,
+            requested,
+            available,
+        } => {
+            let text = format!(
+                "{requested} of {pool} requested, {available} free; free some or ask for less"
+            );
+            Error::OutOfDeviceMemory(text)
+        }
+        HalError::MemlockLimit { .. } => Error::OutOfHostMemory(text),
+        HalError::System { cause, .. } if cause.kind() == std::io::ErrorKind::OutOfMemory => {
+            Error::OutOfHostMemory(text)
+        }
+        HalError::TooManyMappings => Error::Limit(text),
+        HalError::BadPciAddress(_)
+        | HalError::BadOption { .. }
+        | HalError::BadMapping { .. }
+        | HalError::BadHostMemory(_) => Error::Invalid(text),
+        HalError::CardLost(_) | HalError::Timeout { .. } | HalError::Forked => {
+            Loss::new(LossCause::Unreachable, text).into()
+        }
+        _ => Error::Failed(text),
+    }
+}

@@ -1,0 +1,294 @@
+//! The software model, plugged in as a bus. Once it has seen a violation, every access fails.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::os::fd::AsFd;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tilewright_hal::{
+    self as hal, Bar, Bus, HostMemory, InterruptLine, Iova, Process, VramAddress, Wakeup,
+};
+use tilewright_model::{Bar as ModelBar, Card};
+use tilewright_protocol::{Error, Result};
+use zerocopy::IntoBytes;
+
+use crate::bus::Connection;
+use crate::error::from_hal;
+
+/// How often a sleeper looks whether the model's clock has jumped ahead.
+const CLOCK_CHECK: Duration = Duration::from_millis(10);
+
+/// The models that are plugged in, by what follows `model:` in their names.
+static SLOTS: Mutex<BTreeMap<String, Weak<Slot>>> = Mutex::new(BTreeMap::new());
+
+struct Slot {
+    card: Card,
+    name: String,
+    in_use: AtomicBool,
+    strict: AtomicBool,
+}
+
+impl Slot {
+    fn new(specification: &str, name: String) -> Result<Arc<Self>> {
+        let config = specification
+            .parse()
+            .map_err(|error| Error::Invalid(format!("model:{specification}: {error}")))?;
+        let card = Card::new(config).map_err(|error| Error::Failed(error.to_string()))?;
+        Ok(Arc::new(Self {
+            card,
+            name,
+            in_use: AtomicBool::new(false),
+            strict: AtomicBool::new(true),
+        }))
+    }
+
+    fn violation(&self) -> Option<String> {
+        if !self.card.has_violations() || !self.strict.load(Ordering::Relaxed) {
+            return None;
+        }
+        Some(format!(
+            "the model reports a violation: {}",
+            self.card.violations().first()?
+        ))
+    }
+}
+
+/// A model that a test can watch and sabotage while the driver opens it by [`Plugged::name`], as
+/// often as it likes.
+///
+/// # Panics
+/// On drop, if the model has seen a violation.
+pub struct Plugged(Arc<Slot>);
+
+impl Plugged {
+    /// Powers on a model such as `b580+seed=3`.
+    pub fn new(specification: &str) -> Result<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let key = format!("{specification}#{}", NEXT.fetch_add(1, Ordering::Relaxed));
+        let slot = Slot::new(specification, format!("model:{key}"))?;
+        let mut slots = SLOTS.lock();
+        slots.retain(|_, slot| slot.strong_count() > 0);
+        slots.insert(key, Arc::downgrade(&slot));
+        Ok(Self(slot))
+    }
+
+    /// The device name that opens this very model.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The model itself.
+    pub fn card(&self) -> &Card {
+        &self.0.card
+    }
+
+    /// For a test that commits violations on purpose: they then fail neither the bus nor the drop.
+    pub fn tolerate_violations(&self) {
+        self.0.strict.store(false, Ordering::Relaxed);
+    }
+}
+
+impl Drop for Plugged {
+    fn drop(&mut self) {
+        if let Some(violation) = self.0.violation().filter(|_| !std::thread::panicking()) {
+            panic!("{violation}");
+        }
+    }
+}
+
+pub(crate) fn connect(specification: &str) -> Result<Connection> {
+    let plugged = SLOTS.lock().get(specification).and_then(Weak::upgrade);
+    let slot = plugged.map_or_else(
+        || Slot::new(specification, format!("model:{specification}")),
+        Ok,
+    )?;
+    let line = InterruptLine::new().map_err(from_hal)?;
+    if slot.in_use.swap(true, Ordering::Acquire) {
+        return Err(Error::Failed(format!(
+            "{} is open already; close it first",
+            slot.name
+        )));
+    }
+    let bus = ModelBus {
+        slot,
+        line,
+        owner: Process::current(),
+        mapped: Mutex::default(),
+    };
+    Ok(Connection {
+        bus: Arc::new(bus),
+        stand_in_firmware: Some(tilewright_model::stand_in_guc_firmware()),
+    })
+}
+
+struct ModelBus {
+    slot: Arc<Slot>,
+    line: InterruptLine,
+    owner: Process,
+    /// Keeps alive what the model may touch.
+    mapped: Mutex<BTreeMap<Iova, Arc<HostMemory>>>,
+}
+
+impl ModelBus {
+    /// Makes an access, and fails if it, or anything before it, was a violation.
+    fn access<T>(&self, access: impl FnOnce(&Card) -> T) -> hal::Result<T> {
+        self.check()?;
+        let value = access(&self.slot.card);
+        self.check().map(|()| value)
+    }
+
+    /// Calls `nap` with short spans until it is done, or `duration` has passed on either clock.
+    fn pass<T>(&self, duration: Duration, mut nap: impl FnMut(Duration) -> Option<T>) -> Option<T> {
+        let (real_start, model_start) = (Instant::now(), self.now());
+        let mut left = duration;
+        loop {
+            let done = nap(left.min(CLOCK_CHECK));
+            left = duration.saturating_sub(
+                real_start
+                    .elapsed()
+                    .max(self.now().saturating_sub(model_start)),
+            );
+            if done.is_some() || left.is_zero() {
+                return done;
+            }
+        }
+    }
+}
+
+impl Bus for ModelBus {
+    fn name(&self) -> &str {
+        &self.slot.name
+    }
+
+    fn read_config(&self, offset: u16, data: &mut [u8]) -> hal::Result<()> {
+        self.access(|card| card.read_config(offset.into(), data))
+    }
+
+    fn write_config(&self, offset: u16, data: &[u8]) -> hal::Result<()> {
+        self.access(|card| card.write_config(offset.into(), data))
+    }
+
+    fn bar_size(&self, bar: Bar) -> u64 {
+        self.slot.card.bar_bytes(if bar == Bar::Vram {
+            ModelBar::Vram
+        } else {
+            ModelBar::Registers
+        })
+    }
+
+    fn read_register(&self, offset: u32) -> hal::Result<u32> {
+        let mut word = [0; 4];
+        self.access(|card| card.read(ModelBar::Registers, offset.into(), &mut word))?;
+        Ok(u32::from_le_bytes(word))
+    }
+
+    fn write_register(&self, offset: u32, value: u32) -> hal::Result<()> {
+        self.access(|card| card.write(ModelBar::Registers, offset.into(), &value.to_le_bytes()))
+    }
+
+    fn write_ggtt(&self, offset: u32, entries: &[u64]) -> hal::Result<()> {
+        self.access(|card| card.write(ModelBar::Registers, offset.into(), entries.as_bytes()))
+    }
+
+    fn read_vram(&self, address: VramAddress, data: &mut [u8]) -> hal::Result<()> {
+        self.access(|card| card.read(ModelBar::Vram, address.get(), data))
+    }
+
+    fn write_vram(&self, address: VramAddress, data: &[u8]) -> hal::Result<()> {
+        self.access(|card| card.write(ModelBar::Vram, address.get(), data))
+    }
+
+    fn iova_ranges(&self) -> Vec<RangeInclusive<u64>> {
+        self.slot.card.iova_ranges()
+    }
+
+    fn map_dma(&self, iova: Iova, memory: &Arc<HostMemory>) -> hal::Result<()> {
+        self.check()?;
+        let host = NonNull::new(memory.as_ptr()).expect("a mapping is never at zero");
+        // SAFETY: `mapped` keeps the memory until it is unmapped, and it allows concurrent access.
+        unsafe {
+            self.slot
+                .card
+                .map_dma(iova.get(), host, memory.size() as u64, true)
+        }
+        .map_err(|error| hal::Error::Bus(error.to_string()))?;
+        self.mapped.lock().insert(iova, Arc::clone(memory));
+        Ok(())
+    }
+
+    fn unmap_dma(&self, iova: Iova, size: u64) -> hal::Result<()> {
+        self.access(|card| card.unmap_dma(iova.get(), size))?;
+        self.mapped.lock().remove(&iova);
+        Ok(())
+    }
+
+    fn enable_interrupt(&self) -> hal::Result<()> {
+        let eventfd = self.line.as_fd().try_clone_to_owned();
+        let eventfd = eventfd
+            .map_err(|error| hal::Error::Bus(format!("cannot duplicate an eventfd: {error}")))?;
+        self.access(|card| card.set_interrupt(Some(eventfd)))
+    }
+
+    fn wait_interrupt(&self, timeout: Duration) -> hal::Result<bool> {
+        let wakeup = self.pass(timeout, |span| {
+            match self.check().and_then(|()| self.line.wait(span)) {
+                Ok(Wakeup::Nothing) => None,
+                other => Some(other),
+            }
+        });
+        Ok(wakeup.transpose()? == Some(Wakeup::Interrupt))
+    }
+
+    fn wake(&self) {
+        self.line.wake();
+    }
+
+    fn reset(&self) -> hal::Result<()> {
+        self.access(Card::reset)
+    }
+
+    fn now(&self) -> Duration {
+        self.slot.card.now()
+    }
+
+    fn sleep(&self, duration: Duration) {
+        self.pass::<()>(duration, |span| {
+            std::thread::sleep(span);
+            None
+        });
+    }
+
+    fn check(&self) -> hal::Result<()> {
+        if !self.owner.is_current() {
+            return Err(hal::Error::Forked);
+        }
+        self.slot
+            .violation()
+            .map_or(Ok(()), |violation| Err(hal::Error::Bus(violation)))
+    }
+}
+
+impl Drop for ModelBus {
+    /// Leaves the card as closing a VFIO device does.
+    fn drop(&mut self) {
+        if !self.owner.is_current() {
+            // The model's thread does not exist here, so nothing may wait for it.
+            std::mem::forget(Arc::clone(&self.slot));
+            return;
+        }
+        let card = &self.slot.card;
+        card.set_interrupt(None);
+        card.reset();
+        for (iova, memory) in self.mapped.get_mut().iter() {
+            card.unmap_dma(iova.get(), memory.size() as u64);
+        }
+        if let Some(violation) = self.slot.violation() {
+            tracing::error!("{}: {violation}", self.slot.name);
+        }
+        self.slot.in_use.store(false, Ordering::Release);
+    }
+}
