@@ -64,6 +64,11 @@ fn is_shadowed(offset: u32) -> bool {
     )
 }
 
+/// Linux xe `xe_oa.c` switches the performance counters off without forcewake, as it probes.
+fn is_counter_control(offset: u32) -> bool {
+    matches!(offset, 0xdaf4 | 0xdaf8)
+}
+
 pub(super) struct Forcewake {
     ranges: Ranges,
     /// The request and acknowledge registers of each domain.
@@ -91,8 +96,9 @@ impl Forcewake {
 
     pub fn check(&self, offset: u32, write: bool) -> Result<(), Violation> {
         let range = self.ranges.partition_point(|(start, _)| *start <= offset) - 1;
+        let exempt = write && (is_shadowed(offset) || is_counter_control(offset));
         match self.ranges[range].1 {
-            Some(domain) if !(self.held[domain as usize] || write && is_shadowed(offset)) => {
+            Some(domain) if !self.held[domain as usize] && !exempt => {
                 let access = if write { "written" } else { "read" };
                 let (request, acknowledge) = self.controls[domain as usize];
                 Err(Mistake::NoForcewake.with(format!(

@@ -92,6 +92,8 @@ pub(super) fn fixed_registers(config: &Config, tile: u8) -> BTreeMap<u32, u32> {
             fixed.extend([
                 (map::GMD_ID, 20 << 22 | 1 << 14 | u32::from(config.revision)),
                 (map::FUSE4, compute << 16),
+                // Telemetry of this device (Linux xe `xe_vsec.c`), all of which reads as zero.
+                (map::PUNIT_TELEMETRY_GUID, 1 << 28 | 0xe2f8 << 12),
                 // Four banks in each node.
                 (
                     map::MIRROR_FUSE3,

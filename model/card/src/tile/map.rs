@@ -94,6 +94,9 @@ pub const PVC_RP_STATE_CAP: u32 = 0x28_1014;
 pub const RP_STATE_CAP: u32 = 0x14_5998;
 pub const FREQ_INFO_REC: u32 = 0x14_5ef0;
 
+/// Linux xe `regs/xe_pmt.h`.
+pub const PUNIT_TELEMETRY_GUID: u32 = 0x35_b004;
+
 // Linux xe `xe_pcode_api.h`.
 pub const PCODE_MAILBOX: u32 = 0x13_8124;
 pub const PCODE_DATA0: u32 = 0x13_8128;
