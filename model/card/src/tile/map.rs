@@ -155,6 +155,10 @@ const MASKED_IN_ENGINE: &[u32] = &[
     0x50, 0xc0, 0xc4, 0xd4, 0xd8, 0xe0, 0xec, 0x200, 0x244, 0x29c, 0x580,
 ];
 
+/// In an engine's block. Linux xe `xe_lrc.c` reads it without forcewake, and then checks that the
+/// context was running all the while.
+pub const CONTEXT_TIMESTAMP: [u32; 2] = [0x3a8, 0x3ac];
+
 pub fn is_masked(offset: u32, owner: Option<EngineId>) -> bool {
     match owner {
         Some(engine) => MASKED_IN_ENGINE.contains(&(offset - engine.mmio_base())),

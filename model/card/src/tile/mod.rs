@@ -143,9 +143,14 @@ fn power_on_registers(config: &Config, tile: u8) -> Registers {
 
 impl Units {
     fn read(&mut self, port: &mut Port, offset: u32) -> Result<u32, Violation> {
-        self.forcewake.check(offset, false)?;
+        let owner = self.engines.owner(offset);
+        if !owner
+            .is_some_and(|engine| map::CONTEXT_TIMESTAMP.contains(&(offset - engine.mmio_base())))
+        {
+            self.forcewake.check(offset, false)?;
+        }
         self.forcewake.before_read(port, offset);
-        if self.engines.owner(offset).is_some() {
+        if owner.is_some() {
             return Ok(self.engines.read_register(port, offset));
         }
         if let Some(value) = self
