@@ -52,9 +52,11 @@ impl Channels {
     /// Those whose predicate holds.
     #[inline]
     pub fn predicated(&self, registers: &Registers) -> u32 {
-        let Some(predicate) = self.predicate else {
-            return self.all;
-        };
+        self.predicate
+            .map_or(self.all, |predicate| self.evaluate(predicate, registers))
+    }
+
+    fn evaluate(&self, predicate: Predicate, registers: &Registers) -> u32 {
         let flag = registers.u32(self.flag_address());
         let own = (flag >> self.flag_shift) & self.all;
         let holds = match predicate.control {

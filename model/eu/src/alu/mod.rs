@@ -78,7 +78,7 @@ struct Output {
 
 impl Output {
     /// Returns what it stored.
-    #[inline]
+    #[inline(always)]
     fn store<'a>(
         &self,
         registers: &mut Registers,
@@ -255,6 +255,8 @@ impl Alu {
                     rounding: self.rounding,
                 },
             );
+        } else if count <= 8 {
+            computed[..64].copy_from_slice(&first[..64]);
         } else {
             *computed = *first;
         }

@@ -18,11 +18,15 @@ enum Place {
     Packed(usize),
     Scalar(usize),
     Scattered(Offsets),
-    Indirect {
-        word: u8,
-        offset: i16,
-        region: Region,
-    },
+    Indirect(Indirect),
+}
+
+/// A region of the general registers that starts where words of `a0` say.
+#[derive(Clone, Copy)]
+struct Indirect {
+    word: u8,
+    offset: i16,
+    region: Region,
 }
 
 /// Plans the operands of one instruction.
@@ -127,11 +131,11 @@ impl Planner {
                         format!("an operand takes {rows} addresses from a0.{address} on"),
                     ));
                 }
-                Ok(Place::Indirect {
+                Ok(Place::Indirect(Indirect {
                     word: address,
                     offset,
                     region,
-                })
+                }))
             }
             Location::Immediate(_) => Err(unsupported("an immediate destination")),
         }
@@ -252,7 +256,7 @@ pub(super) type SourceBuffers = [Lanes; 3];
 
 impl Source {
     /// The source's values. Those of channels that are not `enabled` may be anything.
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(
         &'a self,
         registers: &'a Registers,
@@ -320,38 +324,34 @@ fn gather<const N: usize>(
                 *element = *registers.array(at.into());
             }
         }
-        _ => {
+        Place::Packed(start) => {
+            out.copy_from_slice(&registers.bytes[*start..].as_chunks().0[..MAX_LANES])
+        }
+        Place::Indirect(indirect) => {
             for lane in lanes_of(enabled) {
-                out[lane] = *registers.array(place.element(registers, lane, N)?);
+                out[lane] = *registers.array(indirect.element(registers, lane, N)?);
             }
         }
     }
     Ok(())
 }
 
-impl Place {
+impl Indirect {
     /// Where one channel's element is.
-    #[inline]
-    fn element(&self, registers: &Registers, lane: usize, bytes: usize) -> Result<usize> {
-        match *self {
-            Self::Packed(start) => Ok(start + lane * bytes),
-            Self::Scalar(start) => Ok(start),
-            Self::Scattered(ref offsets) => Ok(offsets[lane].into()),
-            Self::Indirect {
-                word,
-                offset,
-                region,
-            } => {
-                let row = region
-                    .vertical
-                    .map_or(lane / usize::from(region.width), |_| 0);
-                let address = registers.u16(ADDRESS + 2 * (usize::from(word) + row));
-                let first = usize::from(address.wrapping_add_signed(offset));
-                let at = GENERAL + first + element_index(region, lane) * bytes;
-                registers.check(at + bytes)?;
-                Ok(at)
-            }
-        }
+    fn element(self, registers: &Registers, lane: usize, bytes: usize) -> Result<usize> {
+        let Self {
+            word,
+            offset,
+            region,
+        } = self;
+        let row = region
+            .vertical
+            .map_or(lane / usize::from(region.width), |_| 0);
+        let address = registers.u16(ADDRESS + 2 * (usize::from(word) + row));
+        let first = usize::from(address.wrapping_add_signed(offset));
+        let at = GENERAL + first + element_index(region, lane) * bytes;
+        registers.check(at + bytes)?;
+        Ok(at)
     }
 }
 
@@ -363,7 +363,7 @@ pub(super) struct Destination {
 
 impl Destination {
     /// Stores the `enabled` channels, which are some of the first `count`.
-    #[inline]
+    #[inline(always)]
     pub fn write(
         &self,
         registers: &mut Registers,
@@ -371,16 +371,24 @@ impl Destination {
         count: usize,
         enabled: u32,
     ) -> Result<()> {
-        match (&self.place, self.bytes) {
-            (&Place::Packed(start), bytes) if enabled == u32::MAX >> (32 - count) => {
-                let length = count * bytes;
-                registers.bytes[start..start + length].copy_from_slice(&values[..length]);
-                Ok(())
+        if let Place::Packed(start) = self.place
+            && enabled == u32::MAX >> (32 - count)
+        {
+            // Copies of a known length are done in line, and a call costs more than they do.
+            let out = &mut registers.bytes[start..];
+            match count * self.bytes {
+                4 => out[..4].copy_from_slice(&values[..4]),
+                64 => out[..64].copy_from_slice(&values[..64]),
+                128 => out[..128].copy_from_slice(&values[..128]),
+                length => out[..length].copy_from_slice(&values[..length]),
             }
-            (place, 1) => scatter::<1>(registers, place, values, enabled),
-            (place, 2) => scatter::<2>(registers, place, values, enabled),
-            (place, 4) => scatter::<4>(registers, place, values, enabled),
-            (place, _) => scatter::<8>(registers, place, values, enabled),
+            return Ok(());
+        }
+        match self.bytes {
+            1 => scatter::<1>(registers, &self.place, values, enabled),
+            2 => scatter::<2>(registers, &self.place, values, enabled),
+            4 => scatter::<4>(registers, &self.place, values, enabled),
+            _ => scatter::<8>(registers, &self.place, values, enabled),
         }
     }
 }
@@ -392,9 +400,21 @@ fn scatter<const N: usize>(
     values: &Lanes,
     enabled: u32,
 ) -> Result<()> {
-    for lane in lanes_of(enabled) {
-        let at = place.element(registers, lane, N)?;
-        registers.bytes[at..at + N].copy_from_slice(&values.as_chunks::<N>().0[lane]);
+    let values = &values.as_chunks::<N>().0[..MAX_LANES];
+    let mut store =
+        |lane: usize, at: usize| registers.bytes[at..at + N].copy_from_slice(&values[lane]);
+    match *place {
+        Place::Packed(start) => lanes_of(enabled).for_each(|lane| store(lane, start + lane * N)),
+        Place::Scalar(start) => lanes_of(enabled).for_each(|lane| store(lane, start)),
+        Place::Scattered(ref offsets) => {
+            lanes_of(enabled).for_each(|lane| store(lane, offsets[lane].into()))
+        }
+        Place::Indirect(indirect) => {
+            for lane in lanes_of(enabled) {
+                let at = indirect.element(registers, lane, N)?;
+                registers.bytes[at..at + N].copy_from_slice(&values[lane]);
+            }
+        }
     }
     Ok(())
 }

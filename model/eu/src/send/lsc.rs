@@ -6,7 +6,7 @@ use bitfield_struct::bitfield;
 use tilewright_model_isa::{Descriptor, Sfid};
 
 use super::atomic::Atomic;
-use super::space::{Space, SurfaceState, little_endian};
+use super::space::{self, Space, SurfaceState, little_endian};
 use super::{Request, Sender, block};
 use crate::Generation;
 use crate::channels::lanes_of;
@@ -119,12 +119,20 @@ impl Addresses {
     }
 
     /// Read all at once, since a response may overwrite them.
-    fn offsets(&self, sender: &Sender<'_, '_>, count: usize) -> [u64; 32] {
-        let mut offsets = [0; 32];
-        for (lane, offset) in offsets[..count].iter_mut().enumerate() {
-            *offset = self.offset(sender, lane);
+    #[inline(always)]
+    fn offsets(&self, sender: &Sender<'_, '_>) -> [u64; 32] {
+        let bytes: &[u8; 256] = sender.registers.array(self.start);
+        if self.wide {
+            let wide = |lane: usize| u64::from_le_bytes(bytes.as_chunks().0[lane]);
+            std::array::from_fn(|lane| wide(lane).wrapping_add_signed(self.immediate))
+        } else {
+            let narrow = |lane: usize| u32::from_le_bytes(bytes.as_chunks().0[lane]);
+            std::array::from_fn(|lane| {
+                narrow(lane)
+                    .wrapping_add_signed(self.immediate as i32)
+                    .into()
+            })
         }
-        offsets
     }
 }
 
@@ -202,7 +210,7 @@ pub(super) fn untyped(sender: &mut Sender<'_, '_>, request: &Request<'_>) -> Res
     let addresses = Addresses::of(sender, request, request.count)?;
     let transfer = Scattered {
         space: addresses.space,
-        offsets: addresses.offsets(sender, request.count),
+        offsets: addresses.offsets(sender),
         enabled: request.enabled,
         components: components as u32,
         data: sender.payload(data, layout.bytes(components.count_ones() as usize))?,
@@ -236,27 +244,51 @@ impl Scattered {
         &self,
         sender: &mut Sender<'_, '_>,
     ) -> Result<()> {
+        if MEMORY == REGISTER && self.is_one_block(MEMORY) {
+            let (place, bytes) = ((self.space, self.offsets[0]), self.layout.count * MEMORY);
+            return block::transfer(sender, place, Some(self.data), bytes, self.store);
+        }
         for (position, component) in lanes_of(self.components).enumerate() {
             let first = self.data + self.layout.offset(position, 0);
-            let place = |lane: usize| {
+            let places = lanes_of(self.enabled).map(|lane| {
                 (
                     self.offsets[lane].wrapping_add((component * MEMORY) as u64),
                     first + lane * REGISTER,
                 )
-            };
+            });
             if self.store {
-                for (offset, at) in lanes_of(self.enabled).map(place) {
+                for (offset, at) in places {
                     let value = little_endian(sender.registers.array::<MEMORY>(at));
                     self.space.store::<MEMORY>(sender, offset, value)?;
                 }
+            } else if let Space::Local = self.space {
+                // Tiled kernels spend most of their time here.
+                let (slm, registers) = (&sender.shared.slm[..], &mut sender.registers.bytes);
+                for (offset, at) in places {
+                    let value = little_endian(&slm[space::local_range(slm, offset, MEMORY)?]);
+                    registers[at..at + REGISTER].copy_from_slice(&value.to_le_bytes()[..REGISTER]);
+                }
             } else {
-                for (offset, at) in lanes_of(self.enabled).map(place) {
+                for (offset, at) in places {
                     let value = self.space.load::<MEMORY>(sender, offset)?.to_le_bytes();
                     sender.registers.bytes[at..at + REGISTER].copy_from_slice(&value[..REGISTER]);
                 }
             }
         }
         Ok(())
+    }
+
+    /// Whether all channels move one aligned element, each straight after the one before.
+    #[inline(always)]
+    fn is_one_block(&self, bytes: usize) -> bool {
+        let offsets = &self.offsets[..self.layout.count];
+        self.components == 1
+            && offsets.len() > 1
+            && self.enabled == u32::MAX >> (32 - offsets.len())
+            && offsets[0].is_multiple_of(bytes as u64)
+            && offsets
+                .windows(2)
+                .all(|pair| pair[1].wrapping_sub(pair[0]) == bytes as u64)
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a message's addresses are relative to: shared local memory, a base, or a surface state.
 
+use std::ops::Range;
+
 use super::Sender;
 use crate::Access;
 use crate::error::{Result, unsupported, violation};
@@ -147,21 +149,9 @@ impl Space {
         let end = offset.saturating_add(length as u64);
         match self {
             Self::Flat { base } => Ok(Target::Virtual(base.wrapping_add(offset))),
-            Self::Local => {
-                let (start, allocated) = (
-                    (offset & SLM_ADDRESS_MASK) as usize,
-                    sender.shared.slm.len(),
-                );
-                if start + length > allocated {
-                    return Err(out_of_range(
-                        "slm-out-of-range",
-                        start as u64,
-                        length,
-                        allocated as u64,
-                    ));
-                }
-                Ok(Target::Local(start))
-            }
+            Self::Local => Ok(Target::Local(
+                local_range(&sender.shared.slm, offset, length)?.start,
+            )),
             Self::Buffer { base, bytes } | Self::Scratch { base, bytes } if end <= bytes => {
                 Ok(Target::Virtual(base.wrapping_add(offset)))
             }
@@ -199,6 +189,21 @@ impl Space {
         }
         Ok(())
     }
+}
+
+/// The bytes of shared local memory that a message means.
+#[inline(always)]
+pub(super) fn local_range(slm: &[u8], offset: u64, length: usize) -> Result<Range<usize>> {
+    let start = (offset & SLM_ADDRESS_MASK) as usize;
+    if start + length > slm.len() {
+        return Err(out_of_range(
+            "slm-out-of-range",
+            start as u64,
+            length,
+            slm.len() as u64,
+        ));
+    }
+    Ok(start..start + length)
 }
 
 /// The value of up to eight bytes.
