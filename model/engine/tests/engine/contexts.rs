@@ -1,0 +1,132 @@
+//! Restoring, saving and preempting contexts.
+
+use tilewright_model_engine::*;
+
+use crate::encode::*;
+use crate::rig::*;
+
+#[test]
+fn a_copy_of_a_saved_image_carries_its_registers_and_state() {
+    for generation in GENERATIONS {
+        let mut rig = Rig::new(generation);
+        let (golden, copy) = (rig.context(CCS), rig.context(CCS));
+        let state = rig.compute_state();
+        assert_eq!(rig.submit_to(golden, &[state, load_imm(GPR0, 42)]), DONE);
+        rig.finish(CCS, &[load_imm(GPR0, 1)]);
+
+        let image = rig.bytes(golden.image(0), 0x2000).to_vec();
+        rig.bytes(copy.image(0), 0x2000).copy_from_slice(&image);
+        rig.write(copy.image(5), &[0, 0x30, 0, 0x38, copy.ring() as u32]);
+        let walker = rig.meet(3, 1, DATA + 4, 0).dw;
+        assert_eq!(
+            rig.submit_to(copy, &[store_register(GPR0, DATA), walker]),
+            DONE
+        );
+        assert_eq!((rig.read(DATA), rig.read(DATA + 4)), (42, 3));
+        let images = rig
+            .board
+            .trace
+            .iter()
+            .filter(|event| matches!(event, TraceEvent::ContextImage { .. }));
+        assert_eq!(images.count(), 3);
+    }
+}
+
+#[test]
+fn workaround_batches_run_in_order_at_each_load() {
+    let mut rig = Rig::bmg();
+    let context = rig.context(CCS);
+    let (indirect, per_context) = (KERNELS, KERNELS + 0x1000);
+    rig.write(indirect, &with(GGTT, atomic(7, DATA, [1, 0])));
+    rig.write(
+        per_context,
+        &[with(GGTT, atomic(9, DATA, [10, 0])), end()].concat(),
+    );
+    rig.write(context.image(0x13), &[per_context as u32 | 1]);
+    rig.write(context.image(0x15), &[indirect as u32 | 1]);
+    assert_eq!((rig.resume(context), rig.read(DATA)), (DONE, 9));
+    assert_eq!((rig.resume(context), rig.read(DATA)), (DONE, 0));
+}
+
+#[test]
+fn commands_wrap_around_the_ring() {
+    let mut rig = Rig::bmg();
+    let context = rig.context(BCS);
+    for round in 1..200 {
+        rig.append(context, &[atomic(5, DATA, [0, 0])]);
+        assert_eq!((rig.resume(context), rig.read(DATA)), (DONE, round));
+    }
+}
+
+#[test]
+fn a_running_context_takes_a_new_tail_and_a_save_keeps_one() {
+    let mut rig = Rig::bmg();
+    let context = rig.context(BCS);
+    assert_eq!(rig.submit_to(context, &[wait(DATA, 1)]), BLOCKED);
+    rig.append(context, &[store(DATA + 4, 1)]);
+    rig.engines.take_tail(BCS);
+    assert_eq!(rig.settle(BCS), BLOCKED);
+    rig.append(context, &[store(DATA + 8, 1)]);
+    rig.write(DATA, &[1]);
+    assert_eq!(
+        (rig.settle(BCS), rig.read(DATA + 4), rig.read(DATA + 8)),
+        (DONE, 1, 0)
+    );
+    assert_eq!((rig.resume(context), rig.read(DATA + 8)), (DONE, 1));
+}
+
+#[test]
+fn a_waiter_in_a_second_level_batch_yields_to_its_signaller() {
+    let mut rig = Rig::bmg();
+    let waiter = rig.context(CCS);
+    let inner = rig.batch(&[load_imm(GPR0, 5), wait(DATA, 1)]);
+    assert_eq!(
+        rig.submit_to(
+            waiter,
+            &[with(1 << 22, jump(inner)), store_register(GPR0, DATA + 4)]
+        ),
+        BLOCKED
+    );
+    rig.engines.request_preemption(CCS);
+    assert_eq!(rig.settle(CCS), PREEMPTED);
+    rig.finish(CCS, &[load_imm(GPR0, 6), store(DATA, 1)]);
+    assert_eq!((rig.resume(waiter), rig.read(DATA + 4)), (DONE, 5));
+}
+
+#[test]
+fn a_context_may_allow_switching_on_a_failed_wait() {
+    let mut rig = Rig::bmg();
+    let context = rig.context(CCS);
+    rig.write(context.image(3), &[0x9_0001]);
+    assert_eq!(
+        rig.submit_to(context, &[wait(DATA, 1)]),
+        Status::Blocked { may_switch: true }
+    );
+}
+
+#[test]
+fn a_loop_is_preempted_only_at_an_arbitration_point() {
+    for (body, expected) in [(ARB_CHECK, PREEMPTED), (0, Status::Busy)] {
+        let mut rig = Rig::bmg();
+        let context = rig.context(BCS);
+        let batch = rig.batch(&[vec![body], jump(rig.next_batch())]);
+        rig.append(context, &[jump(batch)]);
+        rig.load(context);
+        assert_eq!(rig.engines.run(&mut rig.board, BCS, 10_000), Status::Busy);
+        rig.engines.request_preemption(BCS);
+        assert_eq!(rig.engines.run(&mut rig.board, BCS, 100_000), expected);
+    }
+}
+
+#[test]
+fn the_context_timestamp_stands_still_while_switched_out() {
+    let mut rig = Rig::bmg();
+    let context = rig.context(CCS);
+    assert_eq!(rig.submit_to(context, &[wait(DATA, 1)]), BLOCKED);
+    rig.board.now += 1_000_000_000;
+    rig.write(DATA, &[1]);
+    assert_eq!(rig.settle(CCS), DONE);
+    rig.board.now += 5_000_000_000;
+    assert_eq!(rig.submit_to(context, &[store_register(0x3a8, DATA)]), DONE);
+    assert!((19_200_000..19_201_000).contains(&rig.read(DATA)));
+}

@@ -1,0 +1,10 @@
+//! The engines on a minimal card, driven by command streams that are encoded here.
+
+mod blitter;
+mod commands;
+mod contexts;
+mod encode;
+mod mistakes;
+mod rig;
+mod translation;
+mod walker;
