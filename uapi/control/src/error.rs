@@ -1,5 +1,6 @@
 //! Telling a session what went wrong below it.
 
+use tilewright_firmware_iface::Error as FirmwareError;
 use tilewright_hal::Error as HalError;
 use tilewright_protocol::{Error, Loss, LossCause};
 
@@ -30,5 +31,26 @@ pub(crate) fn from_hal(error: HalError) -> Error {
             Loss::new(LossCause::Unreachable, text).into()
         }
         _ => Error::Failed(text),
+    }
+}
+
+/// Turns a lower layer's result into a session's.
+pub(crate) trait Translate<T> {
+    fn translate(self) -> Result<T, Error>;
+}
+
+impl<T> Translate<T> for Result<T, HalError> {
+    fn translate(self) -> Result<T, Error> {
+        self.map_err(from_hal)
+    }
+}
+
+impl<T> Translate<T> for Result<T, FirmwareError> {
+    fn translate(self) -> Result<T, Error> {
+        self.map_err(|error| match error {
+            FirmwareError::Hal(error) => from_hal(error),
+            FirmwareError::TooManyContexts(_) => Error::Limit(error.to_string()),
+            _ => Error::Failed(error.to_string()),
+        })
     }
 }

@@ -1,11 +1,32 @@
 //! Tilewright's privileged half: boots and owns a card.
+//!
+//! [`open`] gives a [`Card`], whose sessions implement [`tilewright_protocol::Control`]. One
+//! thread for each card takes its interrupts, parks idle rings, watches for hangs and recovers.
 
-#![allow(dead_code)]
-
+mod boot;
 mod bus;
+mod card;
+mod clear;
 mod error;
+mod info;
+mod machine;
 mod memory;
 #[cfg(feature = "model")]
 pub mod model;
+mod options;
+mod queue;
+mod scheduler;
+mod session;
+
+use std::sync::Arc;
 
 pub use bus::{Connection, connect, discover};
+pub use card::Card;
+pub use options::{Options, parse_limit};
+pub use tilewright_hal::Options as HardwareOptions;
+
+/// Boots the card that `name` stands for: a PCI address such as `03:00.0`, or a model such as
+/// `model:b580`.
+pub fn open(name: &str, options: &Options) -> tilewright_protocol::Result<Arc<Card>> {
+    Card::boot(connect(name, &options.hardware)?, options)
+}

@@ -91,6 +91,10 @@ pub struct QueueRequest {
     pub start: GpuAddress,
     /// Host memory that starts with the ring's [`Doorbell`](tilewright_ring::Doorbell).
     pub doorbell: MemoryId,
+    /// Lets the batch have sections that are never preempted. When it ends, it goes on at the
+    /// first gate with preemption off; when it ends again, at the second with preemption on; and
+    /// so on. A section that outlasts the watchdog's limit is a hang.
+    pub gates: Option<[GpuAddress; 2]>,
 }
 
 /// The GPU's and the host's clocks at one moment.

@@ -74,6 +74,7 @@ impl Queue {
             priority: placement.priority,
             start: stream.tail().address(),
             doorbell: name,
+            gates: None,
         };
         stream
             .emit(|encoder, batch| encoder.prologue(batch, space.heap_base(), fence.address()))?;

@@ -1,0 +1,167 @@
+//! Bringing a card up, a tile back after its reset, and both down again.
+//!
+//! The order is that of Linux xe: `xe_device_probe`, `xe_gt_init`, `xe_uc_load_hw` and
+//! `do_gt_restart`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use tilewright_firmware_iface::{
+    self as firmware, GoldenContexts, Guc, HwConfig, Image, MinimalGuc, Power, pcode,
+};
+use tilewright_hal::{self as hal, Domains, Function, Identity, Tile};
+use tilewright_protocol::{Error, Result};
+
+use crate::clear::Clearer;
+use crate::error::Translate;
+use crate::{Connection, Options};
+
+/// A card whose tiles are ready for work. Dropping it shuts the card down.
+pub(crate) struct BootedCard {
+    pub tiles: Vec<BootedTile>,
+    pub firmware: Arc<Image>,
+    pub hal: Arc<hal::Card>,
+    was_reset: AtomicBool,
+}
+
+pub(crate) struct BootedTile {
+    pub hal: Arc<Tile>,
+    pub guc: Arc<Guc>,
+    pub hwconfig: HwConfig,
+    pub golden: GoldenContexts,
+    pub power: Mutex<Power>,
+    pub clearer: Clearer,
+}
+
+impl BootedCard {
+    pub fn boot(connection: &Connection, options: &Options) -> Result<Self> {
+        let function = Function::open(connection.bus.clone(), &options.hardware).translate()?;
+        // Only the first tile's pcode can be reached before it has said how many there are.
+        pcode::wait_until_ready(function.mmio()).translate()?;
+        function
+            .tiles()
+            .translate()?
+            .iter()
+            .skip(1)
+            .try_for_each(pcode::wait_until_ready)
+            .translate()?;
+        // Identity, tiles, page attributes, fuses, VRAM and interrupts.
+        let hal = hal::Card::probe(function).translate()?;
+        let firmware = Arc::new(find_firmware(connection, hal.identity(), options)?);
+        tracing::debug!("{firmware:?}");
+
+        let mut card = Self {
+            tiles: Vec::new(),
+            firmware,
+            hal,
+            was_reset: false.into(),
+        };
+        for tile in card.hal.tiles() {
+            card.tiles
+                .push(BootedTile::boot(tile, &card.firmware).translate()?);
+        }
+        for tile in &card.tiles {
+            tile.power.lock().lift_load_cap(&tile.guc).translate()?;
+        }
+        card.hal.bus().check().translate()?;
+        Ok(card)
+    }
+
+    /// Resets the whole function, which ends all its DMA. Only a new boot can use it again.
+    pub fn reset(&self) {
+        self.was_reset.store(true, Ordering::Relaxed);
+        self.tiles.iter().for_each(|tile| tile.guc.abandon());
+        if let Err(error) = self.hal.bus().reset() {
+            tracing::warn!("the card's reset failed: {error}");
+        }
+    }
+}
+
+impl Drop for BootedCard {
+    fn drop(&mut self) {
+        if *self.was_reset.get_mut() {
+            return;
+        }
+        // Each step is tried even if the one before failed: the last one resets the tiles.
+        for tile in &self.tiles {
+            if let Err(error) = tile.shut_down() {
+                tracing::debug!("tile {} did not stop cleanly: {error}", tile.hal.index());
+            }
+        }
+        if let Err(error) = self.hal.shut_down() {
+            tracing::debug!("the card did not stop cleanly: {error}");
+        }
+    }
+}
+
+impl BootedTile {
+    fn boot(tile: &Arc<Tile>, image: &Arc<Image>) -> firmware::Result<Self> {
+        // Steering depends on the hardware's description, which only a running GuC gives.
+        let _gt = tile.forcewake(Domains::Gt)?;
+        let (minimal, hwconfig) = MinimalGuc::load(tile, image)?;
+        tile.prepare(hwconfig.xe_cores_per_slice())?;
+
+        // Workarounds, cache settings and engines.
+        let _all = tile.forcewake(Domains::All)?;
+        tile.init_hardware()?;
+
+        minimal.stop()?;
+        let guc = Guc::new(tile, image)?;
+        let mut power = Power::new(tile)?;
+        let clearer = Clearer::new(tile)?;
+        guc.load()?;
+        let golden = GoldenContexts::record(tile, &guc)?;
+        guc.finish_load(&golden)?;
+        power.start(&guc)?;
+        tile.apply_ccs_mode()?;
+        clearer.start(&guc, &golden)?;
+
+        Ok(Self {
+            hal: tile.clone(),
+            guc,
+            hwconfig,
+            golden,
+            power: power.into(),
+            clearer,
+        })
+    }
+
+    /// Resets the tile's engines and GuC, and brings them back. VRAM and page tables survive.
+    pub fn restart(&self) -> firmware::Result<()> {
+        let _all = self.hal.forcewake(Domains::All)?;
+        self.guc.abandon();
+        self.hal.reset()?;
+        self.clearer.forget();
+
+        self.hal.restore_before_firmware()?;
+        self.guc.reset()?;
+        self.guc.load()?;
+        self.guc.finish_load(&self.golden)?;
+        let mut power = self.power.lock();
+        power.start(&self.guc)?;
+        self.hal.restore_after_firmware()?;
+        power.lift_load_cap(&self.guc)?;
+        self.clearer.start(&self.guc, &self.golden)
+    }
+
+    fn shut_down(&self) -> firmware::Result<()> {
+        let _all = self.hal.forcewake(Domains::All)?;
+        let stopped = self
+            .clearer
+            .stop(&self.guc)
+            .and_then(|()| self.power.lock().stop(&self.guc));
+        let quiet = self.guc.quiesce();
+        self.guc.reset().and(stopped).and(quiet)
+    }
+}
+
+/// The file that the options name, else what comes with the bus, else the system's.
+fn find_firmware(connection: &Connection, identity: &Identity, options: &Options) -> Result<Image> {
+    let image = match (&options.firmware, connection.stand_in_firmware.clone()) {
+        (Some(path), _) => Image::read(path),
+        (None, Some(bytes)) => Image::parse(bytes, "the model's stand-in"),
+        (None, None) => Image::find(firmware::firmware_name(identity)),
+    };
+    image.map_err(|error| Error::Failed(error.to_string()))
+}

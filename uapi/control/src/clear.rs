@@ -1,0 +1,127 @@
+//! Zeroes VRAM on a copy engine, since the CPU may see only a small part of it.
+//!
+//! The context is the driver's own, in an address space that maps all of the tile's VRAM, so
+//! memory is clean before any client can reach it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tilewright_firmware_iface::{
+    AddressSpaceRoot, Context, ContextId, Error, GoldenContexts, Guc, Policy, Priority,
+    RESPONSE_TIMEOUT, Result,
+};
+use tilewright_hal::{self as hal, Access, Extent, Ppgtt, Tile};
+use tilewright_ring::{Batch, Blit, Encoder, EngineClass, GpuAddress};
+
+use crate::info;
+
+/// Where VRAM's address zero appears. Large pages need both to be aligned alike.
+const WINDOW: u64 = 1 << 40;
+/// What one job clears at the most, so that its deadline need not depend on its size.
+const BYTES_PER_JOB: u64 = 64 << 20;
+/// A range within one job takes at most two blits: whole rows, and the rest.
+const RANGES_PER_JOB: usize = Context::LARGEST_JOB / Encoder::MAX_DWORDS / 2;
+
+pub(crate) struct Clearer {
+    /// `None` while the tile is down.
+    context: Mutex<Option<(Context, ContextId)>>,
+    address_space: Ppgtt,
+    tile: Arc<Tile>,
+}
+
+impl Clearer {
+    pub fn new(tile: &Arc<Tile>) -> Result<Self> {
+        let mut address_space = Ppgtt::new(tile)?;
+        let vram = tile.vram().whole();
+        address_space.map(
+            hal::GpuAddress::new(WINDOW + vram.address),
+            &[vram],
+            Access::UNCACHED,
+        )?;
+        Ok(Self {
+            context: Mutex::new(None),
+            address_space,
+            tile: tile.clone(),
+        })
+    }
+
+    /// Registers a new context with a freshly loaded GuC.
+    pub fn start(&self, guc: &Guc, golden: &GoldenContexts) -> Result<()> {
+        let shared = || {
+            self.tile
+                .usable_engines()
+                .into_iter()
+                .find(|e| e.class == hal::EngineClass::Copy)
+        };
+        let engine = (self.tile.paging_engine().or_else(shared))
+            .ok_or_else(|| hal::Error::Unsupported("a tile has no copy engine".into()))?;
+        let root = AddressSpaceRoot {
+            descriptor: self.address_space.root_descriptor(),
+            asid: 0,
+        };
+        let context = Context::new(&self.tile, engine, golden, root)?;
+        // Nothing outranks it, so only its own end ever asks it to yield.
+        let id = guc.register(
+            &context,
+            Policy {
+                priority: Priority::Driver,
+                ..Policy::DEFAULT
+            },
+        )?;
+        *self.context.lock() = Some((context, id));
+        Ok(())
+    }
+
+    /// Drops the context, which a reset has taken from GuC.
+    pub fn forget(&self) {
+        self.context.lock().take();
+    }
+
+    pub fn stop(&self, guc: &Guc) -> Result<()> {
+        let context = self.context.lock().take();
+        context.map_or(Ok(()), |(_context, id)| guc.retire(id))
+    }
+
+    /// `time_to_yield` is how long a client that shares the engine may hold it.
+    pub fn clear(&self, guc: &Guc, extents: &[Extent], time_to_yield: Duration) -> Result<()> {
+        let mut ranges = extents
+            .iter()
+            .flat_map(|extent| {
+                let starts = (0..extent.size).step_by(BYTES_PER_JOB as usize);
+                starts.map(|start| {
+                    (
+                        extent.address + start,
+                        BYTES_PER_JOB.min(extent.size - start),
+                    )
+                })
+            })
+            .peekable();
+        let encoder = Encoder::new(info::generation(self.tile.identity()), EngineClass::Copy);
+
+        while ranges.peek().is_some() {
+            let mut words = [0; Context::LARGEST_JOB];
+            let mut batch = Batch::new(&mut words, GpuAddress(0));
+            let mut room = BYTES_PER_JOB;
+            for _ in 0..RANGES_PER_JOB {
+                let Some((address, size)) = ranges.next_if(|&(_, size)| size <= room) else {
+                    break;
+                };
+                room -= size;
+                for blit in Blit::fill(GpuAddress(WINDOW + address), 0, size) {
+                    encoder.blit(&mut batch, blit);
+                }
+            }
+            let used = Context::LARGEST_JOB - batch.remaining();
+
+            // Taken for each job, so that a huge allocation does not hold up the others.
+            let mut slot = self.context.lock();
+            let (context, id) = slot
+                .as_mut()
+                .ok_or_else(|| Error::Down("the tile is being reset".into()))?;
+            context.run(guc, *id, &words[..used], time_to_yield + RESPONSE_TIMEOUT)?;
+            parking_lot::MutexGuard::unlock_fair(slot);
+        }
+        Ok(())
+    }
+}

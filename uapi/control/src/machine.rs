@@ -1,0 +1,291 @@
+//! One boot of a card, running: its service thread, and its recovery.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tilewright_firmware_iface::Policy;
+use tilewright_hal::Extent;
+use tilewright_protocol::{Error, Loss, LossCause, QueueId, Result};
+
+use crate::Options;
+use crate::boot::BootedCard;
+use crate::error::Translate;
+use crate::memory::Gpu;
+use crate::queue::Queue;
+use crate::scheduler::{Notice, Scheduler};
+
+/// How long the service thread sleeps while no queue runs. Any change wakes it.
+const IDLE_SLEEP: Duration = Duration::from_secs(3600);
+
+/// What the sessions and the service thread share.
+///
+/// Locks are taken in this order: a session's address space, the scheduler, a tile's clearer, GuC.
+pub(crate) struct Machine {
+    scheduler: Mutex<Scheduler>,
+    /// Signalled whenever queues may have stopped.
+    advanced: Condvar,
+    stopping: AtomicBool,
+    pub options: Options,
+    pub card: BootedCard,
+}
+
+/// A machine with its service thread, which ends when this is dropped.
+pub(crate) struct Running {
+    pub machine: Arc<Machine>,
+    service: Option<JoinHandle<()>>,
+}
+
+impl Running {
+    pub fn start(card: BootedCard, options: Options) -> Result<Self> {
+        let machine = Arc::new(Machine {
+            scheduler: Mutex::default(),
+            advanced: Condvar::new(),
+            stopping: AtomicBool::new(false),
+            options,
+            card,
+        });
+        let served = machine.clone();
+        let service = std::thread::Builder::new()
+            .name("tilewright-card".into())
+            .spawn(move || served.serve())
+            .map_err(|error| {
+                Error::Failed(format!("cannot start the card's service thread: {error}"))
+            })?;
+        Ok(Self {
+            machine,
+            service: Some(service),
+        })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.machine.stopping.store(true, Ordering::Release);
+        self.machine.wake_service();
+        // The service thread gets here if a listener held the last reference to the card.
+        let elsewhere =
+            |service: &JoinHandle<()>| service.thread().id() != std::thread::current().id();
+        if let Some(service) = self.service.take().filter(elsewhere)
+            && service.join().is_err()
+        {
+            tracing::error!("the card's service thread panicked");
+        }
+    }
+}
+
+impl Machine {
+    pub fn scheduler(&self) -> MutexGuard<'_, Scheduler> {
+        self.scheduler.lock()
+    }
+
+    fn now(&self) -> Duration {
+        self.card.hal.bus().now()
+    }
+
+    fn wake_service(&self) {
+        self.card.hal.interrupts().wake();
+    }
+
+    /// Sleeps until an interrupt, or until a running queue is due for a look.
+    fn serve(&self) {
+        let mut due: Option<Duration> = None;
+        while !self.stopping.load(Ordering::Acquire) {
+            let sleep = due.map_or(IDLE_SLEEP, |due| due.saturating_sub(self.now()));
+            let pending = self.card.hal.interrupts().wait(sleep);
+
+            let mut scheduler = self.scheduler();
+            // A stream of user interrupts should not each cost a pass over all the queues.
+            let (mut engines, mut guc) = (false, false);
+            match pending {
+                Ok(pending) => {
+                    for index in 0..self.card.tiles.len() {
+                        let tile = pending.tile(index);
+                        if tile.engines {
+                            scheduler.note_interrupt(index);
+                        }
+                        engines |= tile.engines;
+                        guc |= tile.guc;
+                    }
+                }
+                Err(error) => {
+                    self.lose_card(&mut scheduler, LossCause::Unreachable, error.to_string())
+                }
+            }
+            if guc || !engines || due.is_none_or(|due| due <= self.now()) {
+                due = self.advance(&mut scheduler).map(|tick| self.now() + tick);
+            }
+            let notices = scheduler.take_notices();
+            let card_is_lost = scheduler.card_loss().is_some();
+            drop(scheduler);
+            self.advanced.notify_all();
+            notices.into_iter().for_each(Notice::deliver);
+            if card_is_lost {
+                return;
+            }
+        }
+    }
+
+    fn advance(&self, scheduler: &mut Scheduler) -> Option<Duration> {
+        if scheduler.card_loss().is_some() {
+            return None;
+        }
+        // Read first: an answer that has come by now is never late.
+        let now = self.now();
+        for tile in &self.card.tiles {
+            // GuC keeps the reason for a failure, which `recover` acts on.
+            let _ = tile.guc.receive();
+        }
+        let tick = scheduler.advance(&self.card.tiles, now, &self.options);
+        if self.recover(scheduler) {
+            return Some(Duration::ZERO);
+        }
+        tick
+    }
+
+    /// Resets each tile whose GuC has failed, and the card if that does not help. Returns whether
+    /// it did anything. Afterwards no engine uses a translation from before a failure.
+    fn recover(&self, scheduler: &mut Scheduler) -> bool {
+        if scheduler.card_loss().is_some() {
+            return false;
+        }
+        if let Err(error) = self.card.hal.bus().check() {
+            self.lose_card(scheduler, LossCause::Unreachable, error.to_string());
+            return true;
+        }
+        let mut recovered = false;
+        for (index, tile) in self.card.tiles.iter().enumerate() {
+            let Some(failure) = tile.guc.failure() else {
+                continue;
+            };
+            recovered = true;
+            if let Err(error) = self.card.hal.check() {
+                self.lose_card(scheduler, LossCause::Unreachable, error.to_string());
+                break;
+            }
+            tracing::warn!("resetting tile {index}: {failure}");
+            if let Err(error) = tile.restart() {
+                let detail = format!(
+                    "{failure}; tile {index} did not come back from its reset ({error}), so the card was reset"
+                );
+                self.lose_card(scheduler, LossCause::Reset, detail);
+                break;
+            }
+            let detail = format!(
+                "{failure}; tile {index} was reset, so open the device again and repeat the work"
+            );
+            scheduler.lose_tile(index, &Loss::new(LossCause::Reset, detail));
+        }
+        recovered
+    }
+
+    /// The function's reset ends all its DMA, so the sessions' memory is safe to release.
+    fn lose_card(&self, scheduler: &mut Scheduler, cause: LossCause, detail: String) {
+        if scheduler.card_loss().is_some() {
+            return;
+        }
+        tracing::warn!("resetting the card: {detail}");
+        self.card.reset();
+        scheduler.lose_card(Loss::new(cause, detail));
+    }
+
+    /// [`Self::recover`], for a session's thread that has seen GuC fail.
+    fn recover_now(&self) {
+        self.recover(&mut self.scheduler());
+        self.wake_service();
+    }
+
+    /// Acts on an error that a session's request has met, if it was the hardware's.
+    pub fn recover_from(&self, error: &Error) {
+        match error {
+            Error::Lost(loss) if loss.cause == LossCause::Unreachable => {
+                self.lose_card(&mut self.scheduler(), loss.cause, loss.detail.clone());
+                self.wake_service();
+            }
+            Error::Failed(_) => self.recover_now(),
+            _ => {}
+        }
+    }
+
+    /// Registers and starts a queue.
+    pub fn start_queue(&self, mut queue: Queue, policy: Policy) -> Result<QueueId> {
+        let session = queue.session;
+        let mut scheduler = self.scheduler();
+        let now = self.now();
+        let registered = scheduler
+            .check_session(session)
+            .and_then(|()| scheduler.check_room_for_queue(queue.tile))
+            .and_then(|()| {
+                queue
+                    .register(&self.card.tiles[queue.tile].guc, policy, now)
+                    .translate()
+            });
+        if let Err(error) = registered {
+            // Releasing the queue's memory waits for GuC.
+            drop(scheduler);
+            return Err(error);
+        }
+        let id = scheduler.add_queue(queue);
+        scheduler.advance_queue(id, &self.card.tiles, now, &self.options);
+        self.wake_service();
+        Ok(id)
+    }
+
+    /// The request goes to GuC from the caller's thread, which spares a launch one thread switch.
+    pub fn wake_queue(&self, session: u32, id: QueueId) -> Result<()> {
+        let mut scheduler = self.scheduler();
+        scheduler.check_session(session)?;
+        if scheduler.queue(session, id)?.wake() {
+            scheduler.advance_queue(id, &self.card.tiles, self.now(), &self.options);
+            self.wake_service();
+        }
+        Ok(())
+    }
+
+    /// Stops the queues together, and releases them once the GPU is done with them all.
+    pub fn destroy_queues(&self, session: u32, ids: &[QueueId]) -> Result<()> {
+        let mut scheduler = self.scheduler();
+        for &id in ids {
+            let queue = scheduler.queue(session, id)?;
+            // If GuC has failed, the tile's reset stops the queue.
+            let _ = queue.stop(&self.card.tiles[queue.tile].guc, self.now());
+        }
+        self.wake_service();
+        // The service thread's deadlines bound this wait.
+        while !ids.iter().all(|&id| scheduler.is_stopped(id)) {
+            self.advanced.wait(&mut scheduler);
+        }
+        let stopped: Vec<_> = ids
+            .iter()
+            .filter_map(|&id| scheduler.remove_queue(id))
+            .collect();
+        drop(scheduler);
+        drop(stopped);
+        Ok(())
+    }
+}
+
+impl Gpu for Machine {
+    /// If GuC does not do it, the tile's reset does.
+    fn invalidate(&self, tile: usize, asid: u32, range: Range<u64>) -> Result<()> {
+        if self.card.tiles[tile].guc.invalidate(asid, range).is_err() {
+            self.recover_now();
+        }
+        Ok(())
+    }
+
+    /// The tile's reset after a failure stops the copy engine, and makes a second try worth while.
+    fn clear(&self, tile: usize, extents: &[Extent]) -> Result<()> {
+        let tile = &self.card.tiles[tile];
+        let time_to_yield = self.options.watchdog.unwrap_or_default();
+        let attempt = || {
+            tile.clearer
+                .clear(&tile.guc, extents, time_to_yield)
+                .inspect_err(|_| self.recover_now())
+        };
+        attempt().or_else(|_| attempt()).translate()
+    }
+}

@@ -1,0 +1,132 @@
+//! What the operator can choose when a card boots.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tilewright_protocol::{Error, Result};
+
+/// How to boot and run a card.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The GuC image. By default it comes from the system's firmware folders, or from the model
+    /// if that runs in this process.
+    pub firmware: Option<PathBuf>,
+    /// A forced platform or stepping, and switches for single workarounds.
+    pub hardware: tilewright_hal::Options,
+    /// How long work may refuse to yield its engine before it counts as hung, which is in effect
+    /// the limit for one work-group. `None` turns the watchdog off.
+    pub watchdog: Option<Duration>,
+    /// How long a ring idles before it is parked. `None` keeps every ring spinning.
+    pub park_delay: Option<Duration>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            firmware: None,
+            hardware: Default::default(),
+            watchdog: Some(Duration::from_secs(5)),
+            park_delay: Some(Duration::from_millis(5)),
+        }
+    }
+}
+
+impl Options {
+    /// The longest watchdog limit or park delay. GuC counts microseconds in 32 bits.
+    pub const LONGEST_LIMIT: Duration = Duration::from_secs(3600);
+
+    /// The defaults, changed by `TILEWRIGHT_FIRMWARE`, `TILEWRIGHT_WATCHDOG`,
+    /// `TILEWRIGHT_PARK_DELAY` and the variables of the hardware's options.
+    pub fn from_env() -> Result<Self> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let limit = |name, default| match variable(name) {
+            Some(text) => parse_limit(&text.to_string_lossy())
+                .map_err(|problem| Error::Invalid(format!("{name}: {problem}"))),
+            None => Ok(default),
+        };
+        let default = Self::default();
+        Ok(Self {
+            firmware: variable("TILEWRIGHT_FIRMWARE").map(PathBuf::from),
+            hardware: tilewright_hal::Options::from_env()
+                .map_err(|e| Error::Invalid(e.to_string()))?,
+            watchdog: limit("TILEWRIGHT_WATCHDOG", default.watchdog)?,
+            park_delay: limit("TILEWRIGHT_PARK_DELAY", default.park_delay)?,
+        })
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        for (name, limit) in [
+            ("watchdog's limit", self.watchdog),
+            ("park delay", self.park_delay),
+        ] {
+            if let Some(limit) =
+                limit.filter(|limit| limit.is_zero() || *limit > Self::LONGEST_LIMIT)
+            {
+                return Err(Error::Invalid(format!(
+                    "the {name} is {limit:?}; make it more than zero and at most an hour, or turn it off"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reads a limit such as `250ms`, `1.5 s`, `2min` or `10` (seconds). `off` and zero give `None`.
+pub fn parse_limit(text: &str) -> std::result::Result<Option<Duration>, String> {
+    let plain = text.trim().to_lowercase();
+    if matches!(&*plain, "off" | "none" | "never") {
+        return Ok(None);
+    }
+    let (number, unit) = plain.split_at(plain.find(char::is_alphabetic).unwrap_or(plain.len()));
+    let seconds_per_unit = match unit {
+        "us" | "µs" => Some(1e-6),
+        "ms" => Some(1e-3),
+        "" | "s" | "sec" => Some(1.0),
+        "m" | "min" => Some(60.0),
+        "h" => Some(3600.0),
+        _ => None,
+    };
+    let seconds = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(seconds_per_unit)
+        .map(|(n, unit)| n * unit);
+    match seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
+        Some(limit) if limit <= Options::LONGEST_LIMIT => {
+            Ok(Some(limit).filter(|limit| !limit.is_zero()))
+        }
+        _ => Err(format!(
+            "`{text}` is not a time of up to an hour; write it like 250ms, 10s, 2min or off"
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn limits_are_read_as_people_write_them() {
+        for (text, milliseconds) in [
+            ("250ms", 250),
+            (" 1.5 S\r\n", 1500),
+            ("10", 10_000),
+            ("2min", 120_000),
+        ] {
+            assert_eq!(
+                parse_limit(text),
+                Ok(Some(Duration::from_millis(milliseconds)))
+            );
+        }
+        assert_eq!(parse_limit("Off"), Ok(None));
+        assert_eq!(parse_limit("0"), Ok(None));
+        for text in ["", "soon", "-1s", "nan", "inf", "2h", "5 parsecs"] {
+            assert!(
+                parse_limit(text).unwrap_err().contains("write it like"),
+                "{text}"
+            );
+        }
+    }
+}

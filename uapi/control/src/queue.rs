@@ -1,0 +1,319 @@
+//! A queue: a context whose ring runs one unprivileged batch that never ends.
+//!
+//! A queue has a goal, and GuC has a state for its context. [`Queue::advance`] takes the next step
+//! from the one towards the other, and never waits.
+//!
+//! The doorbell belongs to the client, so it only decides *when* a context is asked to yield. What
+//! counts as a hang is GuC's finding that the context did not yield within its preemption timeout.
+//! A ring that waits on a semaphore, or runs many short kernels, always does.
+
+use std::time::Duration;
+
+use tilewright_firmware_iface::{
+    self as firmware, Context, ContextId, Guc, Incident, Policy, RESPONSE_TIMEOUT, Scheduling,
+};
+use tilewright_protocol::{Loss, LossCause, Priority, QueueRequest};
+use tilewright_ring::GpuAddress;
+use tilewright_ring::command::{arbitration, batch_start};
+
+use crate::Options;
+use crate::memory::DoorbellView;
+
+/// How long a queue that is being stopped may take to yield before its engine is reset. Enough
+/// for a ring that only polls, and for short work-groups.
+const STOP_GRACE: Duration = Duration::from_millis(10);
+
+/// How often a running queue is looked at, at the most and at the least.
+const SHORTEST_TICK: Duration = Duration::from_millis(1);
+const LONGEST_TICK: Duration = Duration::from_millis(100);
+
+/// GuC never lets a lower priority run while a higher one is ready, and a ring that waits on a
+/// semaphore is always ready: it could starve the very queue that it waits for. So all queues
+/// have one rank, and priority sets the length of their turns.
+pub(crate) fn policy(priority: Priority, options: &Options) -> Policy {
+    let normal = Policy::DEFAULT.timeslice;
+    let timeslice = match priority {
+        Priority::Low => normal / 2,
+        Priority::Normal => normal,
+        Priority::High => normal * 4,
+    };
+    Policy {
+        timeslice,
+        preemption_timeout: options.watchdog,
+        ..Policy::DEFAULT
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Goal {
+    Run,
+    Park,
+    Stop,
+}
+
+/// What [`Queue::advance`] found.
+#[derive(Default)]
+pub(crate) struct Findings {
+    /// The queue's work ended badly.
+    pub loss: Option<Loss>,
+    /// The queue was parked, perhaps between its last counter write and the interrupt after it.
+    pub parked: bool,
+}
+
+pub(crate) struct Queue {
+    pub tile: usize,
+    /// The ASID of its session.
+    pub session: u32,
+    context: Context,
+    /// `None` once the GPU is done with the context.
+    id: Option<ContextId>,
+    doorbell: DoorbellView,
+    gates: Option<[GpuAddress; 2]>,
+    goal: Goal,
+    /// When the last request went to GuC and how long it may take, while GuC owes the answer.
+    pending: Option<(Duration, Option<Duration>)>,
+    /// The doorbell's released and completed values, and when they last changed.
+    progress: ([u64; 2], Duration),
+    enabled_at: Duration,
+}
+
+impl Queue {
+    pub fn new(
+        request: &QueueRequest,
+        session: u32,
+        mut context: Context,
+        doorbell: DoorbellView,
+    ) -> firmware::Result<Self> {
+        context.add_job(&batch_start(request.start.into()))?;
+        let mut queue = Self {
+            tile: request.tile as usize,
+            gates: request.gates,
+            session,
+            context,
+            id: None,
+            doorbell,
+            goal: Goal::Run,
+            pending: None,
+            progress: ([0; 2], Duration::ZERO),
+            enabled_at: Duration::ZERO,
+        };
+        queue.add_passes()?;
+        Ok(queue)
+    }
+
+    /// Fills the ring with passes through the gates, and returns whether it had room. Only the
+    /// ring may forbid preemption, so the batch returns to it on either side of such a section.
+    fn add_passes(&mut self) -> firmware::Result<bool> {
+        let Some([enter, leave]) = self.gates else {
+            return Ok(false);
+        };
+        let pass = [
+            &arbitration(false)[..],
+            &batch_start(enter.into()),
+            &arbitration(true),
+            &batch_start(leave.into()),
+        ]
+        .concat();
+        let room = Context::MAX_JOBS.saturating_sub(self.context.unfinished_jobs()?);
+        for _ in 0..room {
+            self.context
+                .add_job(&pass.repeat(Context::LARGEST_JOB / pass.len()))?;
+        }
+        Ok(room > 0)
+    }
+
+    /// Introduces the context to GuC. The next [`Self::advance`] starts it.
+    pub fn register(&mut self, guc: &Guc, policy: Policy, now: Duration) -> firmware::Result<()> {
+        self.progress.1 = now;
+        self.id = Some(guc.register(&self.context, policy)?);
+        Ok(())
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.id.is_none()
+    }
+
+    /// Notes that a reset has taken the context from GuC.
+    pub fn forget(&mut self) {
+        self.id = None;
+        self.goal = Goal::Stop;
+    }
+
+    /// A queue that is still being parked runs again as soon as GuC has confirmed that.
+    /// Returns whether it was parked.
+    pub fn wake(&mut self) -> bool {
+        let parked = self.goal == Goal::Park;
+        if parked {
+            self.goal = Goal::Run;
+            self.doorbell.get().unpark();
+        }
+        parked
+    }
+
+    pub fn stop(&mut self, guc: &Guc, now: Duration) -> firmware::Result<()> {
+        let was_running = self.goal == Goal::Run || self.pending.is_some();
+        let was_stopping = std::mem::replace(&mut self.goal, Goal::Stop) == Goal::Stop;
+        if let Some((_, None)) = self.pending {
+            self.pending = Some((now, Some(RESPONSE_TIMEOUT)));
+        }
+        match self.id {
+            Some(id) if was_running && !was_stopping => guc.set_preemption_timeout(id, STOP_GRACE),
+            _ => Ok(()),
+        }
+    }
+
+    /// How soon [`Self::advance`] is due again without an interrupt, if ever.
+    pub fn tick(&self, options: &Options) -> Option<Duration> {
+        self.id?;
+        if self.goal == Goal::Park && self.pending.is_none() {
+            return None;
+        }
+        let delays = [options.park_delay, options.watchdog.map(stall_delay)];
+        Some(
+            delays
+                .into_iter()
+                .flatten()
+                .fold(LONGEST_TICK, Duration::min)
+                .max(SHORTEST_TICK),
+        )
+    }
+
+    /// An error means that GuC has failed.
+    pub fn advance(
+        &mut self,
+        guc: &Guc,
+        now: Duration,
+        options: &Options,
+    ) -> firmware::Result<Findings> {
+        let mut findings = Findings::default();
+        let Some(id) = self.id else {
+            return Ok(findings);
+        };
+        let status = guc.status(id)?;
+        findings.loss = status
+            .incident
+            .and_then(|incident| self.explain(incident, options));
+        if findings.loss.is_some() {
+            self.stop(guc, now)?;
+        }
+
+        let pending = self.pending.take();
+        match (status.scheduling, self.goal) {
+            (Scheduling::Enabling | Scheduling::Disabling | Scheduling::Deregistering, _) => {
+                self.pending = pending;
+                if let Some((since, Some(patience))) = pending
+                    && now.saturating_sub(since) > patience
+                {
+                    let state = status.scheduling;
+                    let engine = self.context.engine();
+                    return Err(guc.time_out(
+                        format!("the end of {state:?} context {id} on {engine}"),
+                        patience,
+                    ));
+                }
+            }
+            (Scheduling::Enabled, Goal::Run) if !self.should_yield(now, options) => {
+                // Looking at the ring costs a read across the bus, so only a stalled queue pays it.
+                let stalled = self.progress.1 != now && self.doorbell.get().idle_at().is_none();
+                if stalled && self.add_passes()? {
+                    guc.submit(id)?;
+                }
+            }
+            (Scheduling::Enabled, _) => {
+                guc.disable(id)?;
+                let time_to_yield = options
+                    .watchdog
+                    .or((self.goal == Goal::Stop).then_some(STOP_GRACE));
+                self.pending = Some((now, time_to_yield.map(|time| time + RESPONSE_TIMEOUT)));
+            }
+            (Scheduling::Disabled, Goal::Run) => {
+                guc.enable(id)?;
+                self.pending = Some((now, Some(RESPONSE_TIMEOUT)));
+                self.enabled_at = now;
+            }
+            (Scheduling::Disabled, Goal::Park) => findings.parked = pending.is_some(),
+            (Scheduling::Disabled, Goal::Stop) => {
+                guc.deregister(id)?;
+                self.pending = Some((now, Some(RESPONSE_TIMEOUT)));
+            }
+            (Scheduling::Deregistered, _) => {
+                self.id = None;
+                if let Some(state) = guc.release(id)? {
+                    let (tile, engine) = (self.tile, self.context.engine());
+                    tracing::info!("{engine} of tile {tile} before its reset: {state}");
+                }
+            }
+        }
+        Ok(findings)
+    }
+
+    /// Whether a running queue should leave the engine: to be parked, or to show that it can.
+    fn should_yield(&mut self, now: Duration, options: &Options) -> bool {
+        let doorbell = self.doorbell.get();
+        let values = [doorbell.released(), doorbell.completed()];
+        if values != self.progress.0 {
+            self.progress = (values, now);
+        }
+        let unchanged_for = now.saturating_sub(self.progress.1);
+
+        if options
+            .park_delay
+            .is_some_and(|delay| unchanged_for >= delay)
+            && doorbell
+                .idle_at()
+                .is_some_and(|value| doorbell.try_park(value))
+        {
+            self.goal = Goal::Park;
+            return true;
+        }
+        // Progress can be forged, so it only puts the question off.
+        let enabled_for = now.saturating_sub(self.enabled_at);
+        options.watchdog.is_some_and(|limit| {
+            unchanged_for.min(enabled_for) >= stall_delay(limit) || enabled_for >= limit
+        })
+    }
+
+    fn explain(&self, incident: Incident, options: &Options) -> Option<Loss> {
+        let place = format!("{} of tile {}", self.context.engine(), self.tile);
+        Some(match incident {
+            // That is how work which is no longer wanted ends.
+            Incident::Reset if self.goal == Goal::Stop => return None,
+            Incident::Reset => Loss::new(
+                LossCause::Hang,
+                match options.watchdog {
+                    Some(limit) => format!(
+                        "work on {place} hung: it did not yield within the watchdog's limit of {limit:?}, \
+                         so the engine was reset; look for a kernel that never ends, or raise the limit \
+                         (--watchdog or TILEWRIGHT_WATCHDOG)"
+                    ),
+                    None => format!("work on {place} hung, and GuC reset the engine"),
+                },
+            ),
+            Incident::MemoryError {
+                fault: Some(fault), ..
+            } => Loss::new(
+                LossCause::Fault,
+                format!(
+                    "page fault on {place}: {fault}; check the kernel's pointers and its buffers' sizes"
+                ),
+            ),
+            Incident::MemoryError { fault: None, kind } => {
+                let kind = kind
+                    .map(|kind| format!(" (type {kind})"))
+                    .unwrap_or_default();
+                Loss::new(
+                    LossCause::Fault,
+                    format!(
+                        "memory fault{kind} on {place}, at an address that the card does not tell; \
+                         check the kernel's pointers and its buffers' sizes"
+                    ),
+                )
+            }
+        })
+    }
+}
+
+/// How long a queue may show no progress before it is asked to yield.
+fn stall_delay(limit: Duration) -> Duration {
+    limit / 8
+}

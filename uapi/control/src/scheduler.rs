@@ -1,0 +1,254 @@
+//! The sessions and queues of one boot of a card.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tilewright_protocol::{Error, Listener, Loss, QueueId, Result};
+
+use crate::Options;
+use crate::boot::BootedTile;
+use crate::queue::Queue;
+
+const MAX_SESSIONS: u32 = 4096;
+/// Their contexts fit a 256 MiB BAR, and their replies GuC's buffer.
+const MAX_QUEUES_PER_TILE: usize = 1024;
+
+struct Client {
+    listener: Arc<dyn Listener>,
+    /// The tiles that it has ever run work on, one bit each. Their caches may hold its data.
+    tiles: u8,
+    loss: Option<Loss>,
+    knows_of_loss: bool,
+    interrupted: bool,
+}
+
+/// A call that a listener is owed, to be made with no lock held.
+pub(crate) struct Notice(Arc<dyn Listener>, Option<Loss>);
+
+impl Notice {
+    pub fn deliver(self) {
+        match self.1 {
+            Some(loss) => self.0.lost(loss),
+            None => self.0.interrupted(),
+        }
+    }
+}
+
+/// Sessions go by their ASID. Zero is the driver's own.
+#[derive(Default)]
+pub(crate) struct Scheduler {
+    clients: BTreeMap<u32, Client>,
+    queues: BTreeMap<QueueId, Queue>,
+    queues_created: u64,
+    /// Why nothing can run until the card boots again.
+    card_loss: Option<Loss>,
+}
+
+impl Scheduler {
+    pub fn add_session(&mut self, listener: Arc<dyn Listener>) -> Result<u32> {
+        if let Some(loss) = &self.card_loss {
+            return Err(loss.clone().into());
+        }
+        let Some(asid) = (1..=MAX_SESSIONS).find(|asid| !self.clients.contains_key(asid)) else {
+            return Err(Error::Limit(format!(
+                "the card has {MAX_SESSIONS} sessions; close one first"
+            )));
+        };
+        let client = Client {
+            listener,
+            tiles: 0,
+            loss: None,
+            knows_of_loss: false,
+            interrupted: false,
+        };
+        self.clients.insert(asid, client);
+        Ok(asid)
+    }
+
+    /// Returns the listener, whose destructor is not ours to run under the lock.
+    pub fn remove_session(&mut self, session: u32) -> Option<Arc<dyn Listener>> {
+        self.clients.remove(&session).map(|client| client.listener)
+    }
+
+    pub fn check_session(&self, session: u32) -> Result<()> {
+        match self
+            .clients
+            .get(&session)
+            .and_then(|client| client.loss.clone())
+        {
+            Some(loss) => Err(loss.into()),
+            None => Ok(()),
+        }
+    }
+
+    pub fn card_loss(&self) -> Option<&Loss> {
+        self.card_loss.as_ref()
+    }
+
+    pub fn check_room_for_queue(&self, tile: usize) -> Result<()> {
+        if self
+            .queues
+            .values()
+            .filter(|queue| queue.tile == tile)
+            .count()
+            >= MAX_QUEUES_PER_TILE
+        {
+            return Err(Error::Limit(format!(
+                "tile {tile} has {MAX_QUEUES_PER_TILE} queues; destroy one first"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn add_queue(&mut self, queue: Queue) -> QueueId {
+        if let Some(client) = self.clients.get_mut(&queue.session) {
+            client.tiles |= 1 << queue.tile;
+        }
+        self.queues_created += 1;
+        let id = QueueId(self.queues_created);
+        self.queues.insert(id, queue);
+        id
+    }
+
+    pub fn queue(&mut self, session: u32, id: QueueId) -> Result<&mut Queue> {
+        let own = self
+            .queues
+            .get_mut(&id)
+            .filter(|queue| queue.session == session);
+        own.ok_or_else(|| Error::Invalid(format!("this session has no queue {}", id.0)))
+    }
+
+    pub fn queues_of(&self, session: u32) -> Vec<QueueId> {
+        let own = self
+            .queues
+            .iter()
+            .filter(|(_, queue)| queue.session == session);
+        own.map(|(&id, _)| id).collect()
+    }
+
+    pub fn is_stopped(&self, id: QueueId) -> bool {
+        self.queues.get(&id).is_none_or(Queue::is_stopped)
+    }
+
+    pub fn remove_queue(&mut self, id: QueueId) -> Option<Queue> {
+        self.queues.remove(&id)
+    }
+
+    /// Moves one queue on. If its GuC fails, that GuC keeps the reason for the recovery.
+    pub fn advance_queue(
+        &mut self,
+        id: QueueId,
+        tiles: &[BootedTile],
+        now: Duration,
+        options: &Options,
+    ) {
+        let Some(queue) = self.queues.get_mut(&id) else {
+            return;
+        };
+        let Some(client) = self.clients.get_mut(&queue.session) else {
+            return;
+        };
+        let guc = &tiles[queue.tile].guc;
+        if client.loss.is_some() && queue.stop(guc, now).is_err() {
+            return;
+        }
+        let Ok(findings) = queue.advance(guc, now, options) else {
+            return;
+        };
+        client.interrupted |= findings.parked;
+        if let Some(loss) = findings.loss {
+            client.lose(queue.session, loss);
+        }
+    }
+
+    /// Moves every queue on, and says how soon that is due again without an interrupt.
+    pub fn advance(
+        &mut self,
+        tiles: &[BootedTile],
+        now: Duration,
+        options: &Options,
+    ) -> Option<Duration> {
+        let ids: Vec<_> = self.queues.keys().copied().collect();
+        let lost = |scheduler: &Self| {
+            scheduler
+                .clients
+                .values()
+                .filter(|c| c.loss.is_some())
+                .count()
+        };
+        // A loss found at one queue must also stop those that came before it.
+        loop {
+            let lost_before = lost(self);
+            for &id in &ids {
+                self.advance_queue(id, tiles, now, options);
+            }
+            if lost(self) == lost_before {
+                break;
+            }
+        }
+        self.queues
+            .values()
+            .filter_map(|queue| queue.tick(options))
+            .min()
+    }
+
+    /// A user interrupt does not say whose it is, so everyone on the tile hears of it.
+    pub fn note_interrupt(&mut self, tile: usize) {
+        for client in self.clients.values_mut() {
+            client.interrupted |= client.tiles >> tile & 1 != 0;
+        }
+    }
+
+    /// Records that a reset has stopped everything on `tile`.
+    pub fn lose_tile(&mut self, tile: usize, loss: &Loss) {
+        self.queues
+            .values_mut()
+            .filter(|queue| queue.tile == tile)
+            .for_each(Queue::forget);
+        for (&session, client) in &mut self.clients {
+            if client.tiles >> tile & 1 != 0 {
+                client.lose(session, loss.clone());
+            }
+        }
+    }
+
+    /// Records that the card has stopped, and its memory is gone.
+    pub fn lose_card(&mut self, loss: Loss) {
+        self.queues.values_mut().for_each(Queue::forget);
+        for (&session, client) in &mut self.clients {
+            client.lose(session, loss.clone());
+        }
+        self.card_loss = Some(loss);
+    }
+
+    /// A session hears of its loss only once all its queues have stopped.
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        for (&session, client) in &mut self.clients {
+            if std::mem::take(&mut client.interrupted) {
+                notices.push(Notice(client.listener.clone(), None));
+            }
+            if client.loss.is_some()
+                && !client.knows_of_loss
+                && self
+                    .queues
+                    .values()
+                    .all(|queue| queue.session != session || queue.is_stopped())
+            {
+                client.knows_of_loss = true;
+                notices.push(Notice(client.listener.clone(), client.loss.clone()));
+            }
+        }
+        notices
+    }
+}
+
+impl Client {
+    fn lose(&mut self, session: u32, loss: Loss) {
+        if self.loss.is_none() {
+            tracing::info!(session, "{loss}");
+            self.loss = Some(loss);
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! One user of a card: an address space, with its memory and queues.
+
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Weak};
+
+use nix::time::{ClockId, clock_gettime};
+use parking_lot::RwLock;
+use tilewright_firmware_iface::{AddressSpaceRoot, Context};
+use tilewright_protocol::{
+    ClockSample, Control, Error, Listener, Loss, LossCause, Mapping, MemoryId, QueueId,
+    QueueRequest, Result, TileSet,
+};
+
+use crate::boot::BootedTile;
+use crate::error::Translate;
+use crate::info;
+use crate::machine::{Machine, Running};
+use crate::memory::AddressSpace;
+use crate::queue::{self, Queue};
+
+/// A session's ASID and its place in the scheduler. The ASID is free again once this is dropped.
+struct Membership {
+    running: Arc<Running>,
+    asid: u32,
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let listener = self.running.machine.scheduler().remove_session(self.asid);
+        drop(listener);
+    }
+}
+
+/// What a session holds of one boot of the card.
+struct Resources {
+    space: AddressSpace,
+    membership: Membership,
+}
+
+impl Resources {
+    fn machine(&self) -> &Machine {
+        &self.membership.running.machine
+    }
+
+    fn tile(&self, index: u32) -> Result<&BootedTile> {
+        let tiles = &self.machine().card.tiles;
+        let missing = || {
+            Error::Invalid(format!(
+                "there is no tile {index}; the last is {}",
+                tiles.len() - 1
+            ))
+        };
+        tiles.get(index as usize).ok_or_else(missing)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.machine().scheduler().check_session(self.space.asid())
+    }
+
+    fn create_queue(&self, request: QueueRequest) -> Result<QueueId> {
+        let tile = self.tile(request.tile)?;
+        let engines = tile.hal.usable_engines();
+        let Some(&engine) = engines
+            .iter()
+            .find(|engine| info::engine(engine) == Some(request.engine))
+        else {
+            let usable: Vec<_> = engines.iter().map(ToString::to_string).collect();
+            return Err(Error::Invalid(format!(
+                "tile {} has no {} engine {} for queues; it has {}",
+                request.tile,
+                request.engine.class,
+                request.engine.instance,
+                usable.join(", ")
+            )));
+        };
+        // These go into the privileged ring, where low bits would be flags.
+        for address in request.gates.into_iter().flatten().chain([request.start]) {
+            if address.0 >= Mapping::LIMIT || !address.0.is_multiple_of(4) {
+                return Err(Error::Invalid(format!(
+                    "no batch can start at {address}; give a multiple of four below {:#x}",
+                    Mapping::LIMIT
+                )));
+            }
+        }
+        let doorbell = self.space.doorbell(request.doorbell)?;
+        self.machine()
+            .scheduler()
+            .check_room_for_queue(tile.hal.index())?;
+
+        let asid = self.space.asid();
+        let root = AddressSpaceRoot {
+            descriptor: self.space.root_descriptor(tile.hal.index()),
+            asid,
+        };
+        let context = Context::new(&tile.hal, engine, &tile.golden, root).translate()?;
+        let queue = Queue::new(&request, asid, context, doorbell).translate()?;
+        self.machine().start_queue(
+            queue,
+            queue::policy(request.priority, &self.machine().options),
+        )
+    }
+
+    fn sample_clocks(&self, tile: u32) -> Result<ClockSample> {
+        let tile = &self.tile(tile)?.hal;
+        let engine = tile.engines()[0];
+        let host_clock = || match clock_gettime(ClockId::CLOCK_MONOTONIC) {
+            Ok(time) => Ok(std::time::Duration::from(time).as_nanos() as u64),
+            Err(error) => Err(Error::Failed(format!(
+                "cannot read the host's clock: {error}"
+            ))),
+        };
+        // Waking the GT takes far longer than the read, so it stays outside the two host readings.
+        let _awake = tile.forcewake(tilewright_hal::Domains::All).translate()?;
+        let before = host_clock()?;
+        let ticks = tile.read_timestamp(&engine).translate()?;
+        Ok(ClockSample {
+            ticks,
+            host_nanoseconds: before.midpoint(host_clock()?),
+        })
+    }
+}
+
+impl Drop for Resources {
+    /// The work stops before the fields release its memory.
+    fn drop(&mut self) {
+        let asid = self.space.asid();
+        let queues = self.machine().scheduler().queues_of(asid);
+        if let Err(error) = self.machine().destroy_queues(asid, &queues) {
+            tracing::error!("cannot stop the queues of a closed session: {error}");
+        }
+    }
+}
+
+/// A session's resources, or why the card took them away.
+pub(crate) struct SessionState(RwLock<std::result::Result<Resources, Loss>>);
+
+impl SessionState {
+    /// Releases everything, so that the card can boot again under a session that stays open.
+    pub fn release(&self) {
+        let mut state = self.0.write();
+        let loss = match state.as_ref().map(Resources::check) {
+            Ok(Err(Error::Lost(loss))) => loss,
+            Ok(_) => Loss::new(LossCause::Reset, "the session is closed"),
+            Err(_) => return,
+        };
+        *state = Err(loss);
+    }
+}
+
+pub(crate) struct Session(Arc<SessionState>);
+
+impl Session {
+    pub fn open(running: &Arc<Running>, listener: Arc<dyn Listener>) -> Result<Self> {
+        let machine = &running.machine;
+        let asid = machine.scheduler().add_session(listener)?;
+        let membership = Membership {
+            running: running.clone(),
+            asid,
+        };
+        let space = AddressSpace::new(&machine.card.hal, asid, machine.clone())?;
+        Ok(Self(Arc::new(SessionState(RwLock::new(Ok(Resources {
+            space,
+            membership,
+        }))))))
+    }
+
+    pub fn state(&self) -> Weak<SessionState> {
+        Arc::downgrade(&self.0)
+    }
+
+    /// Serves a request that a lost session may not make.
+    fn serve<T>(&self, request: impl FnOnce(&Resources) -> Result<T>) -> Result<T> {
+        let state = self.0.0.read();
+        let resources = state.as_ref().map_err(Loss::clone)?;
+        resources.check()?;
+        request(resources).or_else(|error| {
+            // The request may be the first to notice that GuC or the card has failed.
+            resources.machine().recover_from(&error);
+            resources.check().and(Err(error))
+        })
+    }
+
+    /// Serves a request to release something, which succeeds if the card has done so already.
+    fn serve_release(&self, request: impl FnOnce(&Resources) -> Result<()>) -> Result<()> {
+        let state = self.0.0.read();
+        let Ok(resources) = state.as_ref() else {
+            return Ok(());
+        };
+        request(resources).or_else(|error| {
+            resources.machine().recover_from(&error);
+            let card_is_lost = resources.machine().scheduler().card_loss().is_some();
+            if card_is_lost && !matches!(error, Error::Invalid(_)) {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })
+    }
+}
+
+impl Drop for Session {
+    /// Under the lock, so that a new boot of the card waits for the release.
+    fn drop(&mut self) {
+        self.0.release();
+    }
+}
+
+impl Control for Session {
+    fn allocate(&self, mapping: Mapping, tiles: TileSet) -> Result<MemoryId> {
+        self.serve(|session| session.space.allocate(mapping, tiles))
+    }
+
+    fn map_host(&self, mapping: Mapping, memory: BorrowedFd<'_>) -> Result<MemoryId> {
+        self.serve(|session| session.space.map_host(mapping, memory))
+    }
+
+    fn free(&self, memory: MemoryId) -> Result<()> {
+        self.serve_release(|session| session.space.free(memory))
+    }
+
+    fn free_vram(&self, tile: u32) -> Result<u64> {
+        self.serve(|session| session.space.free_vram(tile))
+    }
+
+    fn create_queue(&self, request: QueueRequest) -> Result<QueueId> {
+        self.serve(|session| session.create_queue(request))
+    }
+
+    fn wake_queue(&self, queue: QueueId) -> Result<()> {
+        self.serve(|session| session.machine().wake_queue(session.space.asid(), queue))
+    }
+
+    fn destroy_queue(&self, queue: QueueId) -> Result<()> {
+        self.serve_release(|session| {
+            session
+                .machine()
+                .destroy_queues(session.space.asid(), &[queue])
+        })
+    }
+
+    fn sample_clocks(&self, tile: u32) -> Result<ClockSample> {
+        self.serve(|session| session.sample_clocks(tile))
+    }
+}
