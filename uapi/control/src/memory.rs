@@ -4,6 +4,8 @@
 //! tile's TLBs have been invalidated. So no session can read what another left or goes on to write.
 
 mod backing;
+#[cfg(all(test, feature = "model"))]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -1,0 +1,214 @@
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use tilewright_hal::Function;
+use tilewright_ring::GpuAddress;
+
+use super::*;
+use crate::model::Plugged;
+
+const MIB: u64 = 1 << 20;
+
+/// Stands in for GuC and the copy engines, and notes what was free at each invalidation.
+struct Recorder {
+    card: Arc<Card>,
+    cleared: Mutex<Vec<(usize, u64)>>,
+    invalidated: Mutex<Vec<(usize, Range<u64>, u64)>>,
+    broken: AtomicBool,
+}
+
+impl Recorder {
+    fn available(&self) -> u64 {
+        self.card
+            .tiles()
+            .iter()
+            .map(|tile| tile.vram().available())
+            .sum()
+    }
+
+    fn result(&self) -> Result<()> {
+        if self.broken.load(Ordering::Relaxed) {
+            Err(Error::Failed("broken".into()))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Gpu for Recorder {
+    fn invalidate(&self, tile: usize, _: u32, range: Range<u64>) -> Result<()> {
+        self.invalidated
+            .lock()
+            .push((tile, range, self.available()));
+        self.result()
+    }
+
+    fn clear(&self, tile: usize, extents: &[Extent]) -> Result<()> {
+        self.cleared
+            .lock()
+            .push((tile, extents.iter().map(|extent| extent.size).sum()));
+        self.result()
+    }
+}
+
+fn with_space(name: &str, test: impl FnOnce(&AddressSpace, &Recorder)) {
+    let model = Plugged::new(name).unwrap();
+    let options = hal::Options::default();
+    let function = Function::open(
+        crate::connect(model.name(), &options).unwrap().bus,
+        &options,
+    )
+    .unwrap();
+    tilewright_firmware_iface::pcode::wait_until_ready(function.mmio()).unwrap();
+    let card = Card::probe(function).unwrap();
+    let gpu = Arc::new(Recorder {
+        card: card.clone(),
+        cleared: Mutex::default(),
+        invalidated: Mutex::default(),
+        broken: AtomicBool::new(false),
+    });
+    let empty = gpu.available();
+    test(&AddressSpace::new(&card, 1, gpu.clone()).unwrap(), &gpu);
+    assert_eq!(
+        gpu.available(),
+        empty,
+        "closing the address space frees everything"
+    );
+}
+
+fn at(address: u64, size: u64) -> Mapping {
+    Mapping {
+        address: GpuAddress(address),
+        size,
+        access: Access::ReadWrite,
+        purpose: Purpose::Data,
+    }
+}
+
+fn memfd(size: u64, seals: SealFlag) -> OwnedFd {
+    let memfd = memfd_create(c"test", MFdFlags::MFD_ALLOW_SEALING | MFdFlags::MFD_CLOEXEC).unwrap();
+    nix::unistd::ftruncate(&memfd, size as i64).unwrap();
+    fcntl(&memfd, FcntlArg::F_ADD_SEALS(seals)).unwrap();
+    memfd
+}
+
+#[test]
+fn memory_is_spread_cleared_and_kept_until_every_tile_has_forgotten_it() {
+    with_space("max1550", |space, gpu| {
+        let empty = gpu.available();
+        let memory = space
+            .allocate(at(2 * MIB, 10 * MIB), TileSet(0b11))
+            .unwrap();
+        assert_eq!(*gpu.cleared.lock(), [(0, 6 * MIB), (1, 4 * MIB)]);
+        space.free(memory).unwrap();
+        assert_eq!(
+            *gpu.invalidated.lock(),
+            [0, 1].map(|tile| (tile, 2 * MIB..12 * MIB, empty - 10 * MIB))
+        );
+        assert_eq!(gpu.available(), empty);
+        assert!(matches!(space.free(memory), Err(Error::Invalid(_))));
+
+        space.allocate(at(2 * MIB, 2 * MIB), TileSet(0b11)).unwrap();
+        assert_eq!(gpu.cleared.lock()[2..], [(0, MIB), (1, MIB)]);
+    });
+}
+
+#[test]
+fn null_pages_are_invalidated_when_memory_replaces_them() {
+    with_space("a770", |space, gpu| {
+        space.allocate(at(2 * MIB, 2 * MIB), TileSet(1)).unwrap();
+        assert_eq!(gpu.invalidated.lock()[0].1, 2 * MIB..4 * MIB);
+    });
+}
+
+#[test]
+fn a_failed_allocation_changes_nothing() {
+    with_space("max1550+vram=2GiB", |space, gpu| {
+        let filler = space
+            .allocate(at(1 << 40, space.free_vram(1).unwrap()), TileSet(0b10))
+            .unwrap();
+        let available = gpu.available();
+        let error = space
+            .allocate(at(2 * MIB, 64 * MIB), TileSet(0b11))
+            .unwrap_err();
+        assert!(
+            matches!(&error, Error::OutOfDeviceMemory(text) if text.contains("32 MiB of VRAM on tile 1")),
+            "{error}"
+        );
+        for (mapping, tiles) in [
+            (at((1 << 40) - 2 * MIB, 4 * MIB), 1),
+            (at(0, 2 * MIB), 1),
+            (at(MIB, 2 * MIB), 1),
+            (at(2 * MIB, 0), 1),
+            (at(Mapping::LIMIT, 2 * MIB), 1),
+            (at(4 * MIB, 0u64.wrapping_sub(2 * MIB)), 1),
+            (at(2 * MIB, 2 * MIB), 0),
+            (at(2 * MIB, 2 * MIB), 0b100),
+        ] {
+            assert!(
+                matches!(
+                    space.allocate(mapping, TileSet(tiles)),
+                    Err(Error::Invalid(_))
+                ),
+                "{mapping:?}"
+            );
+        }
+        assert_eq!(
+            (gpu.available(), gpu.invalidated.lock().len()),
+            (available, 0)
+        );
+        space.free(filler).unwrap();
+    });
+}
+
+#[test]
+fn memory_is_not_reused_after_a_failed_invalidation() {
+    with_space("b580", |space, gpu| {
+        let memory = space.allocate(at(2 * MIB, 2 * MIB), TileSet(1)).unwrap();
+        let available = gpu.available();
+        gpu.broken.store(true, Ordering::Relaxed);
+        space.free(memory).unwrap_err();
+        assert_eq!(gpu.available(), available);
+    });
+}
+
+#[test]
+fn host_memory_must_be_sealed_writable_and_long_enough() {
+    with_space("b580", |space, _| {
+        for (size, seals, problem) in [
+            (MIB, SealFlag::empty(), "F_SEAL_SHRINK"),
+            (4096, SealFlag::F_SEAL_SHRINK, "within its 4096"),
+            (
+                MIB,
+                SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_WRITE,
+                "against writing",
+            ),
+        ] {
+            let error = space
+                .map_host(at(MIB, MIB), memfd(size, seals).as_fd())
+                .unwrap_err();
+            assert!(
+                matches!(&error, Error::Invalid(text) if text.contains(problem)),
+                "{error}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_doorbell_in_use_cannot_be_freed() {
+    with_space("b580", |space, _| {
+        let memory = space
+            .map_host(at(MIB, 4096), memfd(MIB, SealFlag::F_SEAL_SHRINK).as_fd())
+            .unwrap();
+        let view = space.doorbell(memory).unwrap();
+        assert!(matches!(space.free(memory), Err(Error::Invalid(_))));
+        drop(view);
+        space.free(memory).unwrap();
+
+        let vram = space.allocate(at(2 * MIB, 2 * MIB), TileSet(1)).unwrap();
+        assert!(matches!(space.doorbell(vram), Err(Error::Invalid(_))));
+    });
+}

@@ -1,0 +1,6 @@
+//! The privileged half, on the model.
+
+#![cfg(feature = "model")]
+
+mod hardware;
+mod page_tables;
