@@ -1,11 +1,12 @@
 //! Executing a recording on a list.
 
 use tilewright_protocol::{Listener, Loss, LossCause};
-use tilewright_ring::{Batch, Encoder, GpuAddress, command, epoch};
+use tilewright_ring::{Batch, Encoder, command, epoch};
 
 use super::immediate::signal_with_stamp;
 use super::lane::Lane;
 use super::recording::{BASE, Interlude};
+use super::stream::Call;
 use super::{List, Order, Recording};
 use crate::Result;
 use crate::error::ensure;
@@ -14,7 +15,8 @@ impl List {
     /// Appends one execution of `recording`, which was made for this list's device and class.
     ///
     /// The host's cost does not grow with the recording's launches, copies or signals; only with
-    /// its waits on other lists' counter-based events, its timed events and its work for the host.
+    /// its waits on other lists' counter-based events, its timed events, its root groups and
+    /// reservation sets, and its work for the host.
     pub fn execute(&mut self, recording: &Recording, order: Order<'_>) -> Result<()> {
         let (ours, theirs) = (&self.identity, &recording.identity);
         ensure!(
@@ -72,16 +74,16 @@ impl List {
         for (follower, commands) in self.followers.iter_mut().zip(&recording.followers) {
             follower.wait_for(&self.queue.counter, start)?;
             follower.lane.stream.refresh_caches()?;
-            call(&mut follower.lane, &commands.batches)?;
+            call(&mut follower.lane, &commands.calls)?;
             follower.submit()?;
         }
 
-        let batches = &recording.commands.batches;
+        let calls = &recording.commands.calls;
         let mut called = 0;
         let mut stamp = None;
-        for (batches_before, interlude) in &recording.interludes {
-            call(&mut self.queue.lane, &batches[called..*batches_before])?;
-            called = *batches_before;
+        for (calls_before, interlude) in &recording.interludes {
+            call(&mut self.queue.lane, &calls[called..*calls_before])?;
+            called = *calls_before;
             match interlude {
                 Interlude::Wait(event) => self.wait_for(event)?,
                 Interlude::StartStamp(event) => stamp = self.start_stamp(event)?,
@@ -93,7 +95,7 @@ impl List {
                 Interlude::Errand(errand) => self.run_errand(errand)?,
             }
         }
-        call(&mut self.queue.lane, &batches[called..])
+        call(&mut self.queue.lane, &calls[called..])
     }
 
     /// Has the GPU point the recording's commands at the counter's next word, once the earlier
@@ -125,10 +127,12 @@ impl List {
     }
 }
 
-fn call(lane: &mut Lane, batches: &[GpuAddress]) -> Result<()> {
-    for &address in batches {
-        lane.stream
-            .emit(|encoder, batch| encoder.call(batch, address))?;
+fn call(lane: &mut Lane, calls: &[Call]) -> Result<()> {
+    for &call in calls {
+        match call {
+            Call::Batch(address) => lane.stream.emit(|e, batch| e.call(batch, address)),
+            Call::SetPreemptible(is_preemptible) => lane.stream.set_preemptible(is_preemptible),
+        }?;
     }
     lane.forget_state();
     Ok(())

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use tilewright_protocol::{EngineInfo, Priority, QueueId, QueueRequest};
-use tilewright_ring::{Doorbell, Encoder, GpuAddress, PostSync, epoch, next_value};
+use tilewright_ring::{Batch, Doorbell, Encoder, GpuAddress, PostSync, epoch, next_value};
 
 use super::lane::{Lane, Transfer};
 use super::stream::Stream;
@@ -18,6 +18,11 @@ use crate::health::Patience;
 use crate::launch::Launcher;
 use crate::memory::{Allocation, Place, QueueKey, Space};
 use crate::{Error, Result};
+
+const PAGE: u64 = 4096;
+/// The room for one [gate](Encoder::pass_gate).
+const GATE: u64 = 64;
+const FENCE_AND_GATES: u64 = PAGE + 2 * GATE + Batch::OVERFETCH_BYTES as u64;
 
 /// Where and how a queue runs.
 #[derive(Clone, Copy)]
@@ -40,7 +45,7 @@ pub(super) struct Queue {
     /// What the open section waits on. Dropped memory outlasts only work that is released, and
     /// another thread may move an event off its point at any time.
     pub awaited: Vec<Point>,
-    /// The page that memory fences write to.
+    /// The page that memory fences write to, and then the gates.
     fence: Option<Allocation>,
 }
 
@@ -66,8 +71,9 @@ impl Queue {
         let running_page = page.share();
         let counter = Counter::of_ring(page, &member.device);
         let encoder = Encoder::new(member.device.card().generation, placement.engine.class);
-        let fence = space.allocate(Place::Signalling, 4096, 4096)?;
-        let mut stream = Stream::ring(space, encoder, counter.clone())?;
+        let fence = space.allocate(Place::Signalling, FENCE_AND_GATES, PAGE)?;
+        let gates = [PAGE, PAGE + GATE].map(|offset| fence.address() + offset);
+        let mut stream = Stream::ring(space, encoder, counter.clone(), gates)?;
         let request = QueueRequest {
             tile: placement.tile,
             engine: placement.engine,

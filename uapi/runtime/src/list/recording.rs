@@ -57,7 +57,7 @@ pub struct Recorder {
     uses_followers: bool,
     counter: Arc<Counter>,
     steps: u32,
-    /// Each with the number of batches before it.
+    /// Each with the number of calls before it.
     interludes: Vec<(usize, Interlude)>,
     /// The last step that signals each counter-based event.
     signalled: HashMap<Event, u32>,
@@ -266,12 +266,12 @@ impl Recorder {
     }
 
     pub(super) fn interlude(&mut self, interlude: Interlude) -> Result<()> {
-        let batches_before = self.lane.stream.split()?;
+        let calls_before = self.lane.stream.split()?;
         if let Interlude::Errand(_) = interlude {
             // The ring may copy with kernels of its own.
             self.lane.forget_state();
         }
-        self.interludes.push((batches_before, interlude));
+        self.interludes.push((calls_before, interlude));
         Ok(())
     }
 

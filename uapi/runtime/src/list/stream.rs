@@ -48,6 +48,8 @@ enum Backing {
         counter: Arc<Counter>,
         commands: Recycler<Allocation>,
         payloads: Recycler<Allocation>,
+        /// The ways back into the ring with preemption off, and with it on.
+        gates: [GpuAddress; 2],
     },
     Recorded(Recorded),
 }
@@ -55,12 +57,20 @@ enum Backing {
 /// All that a recording's commands need.
 #[derive(Default)]
 pub(super) struct Recorded {
-    /// The batches that an execution calls, in order. The last is still open.
-    pub batches: Vec<GpuAddress>,
-    committed_batches: usize,
+    /// What an execution does, in order. The last is a batch that is still open.
+    pub calls: Vec<Call>,
+    committed_calls: usize,
     chunks: Vec<Allocation>,
     next_sizes: [u64; 2],
     kept: HashMap<usize, Arc<dyn Any + Send + Sync>>,
+}
+
+/// One thing that a ring does to execute a recording.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Call {
+    Batch(GpuAddress),
+    /// Only a first-level batch can pass a gate.
+    SetPreemptible(bool),
 }
 
 #[derive(Clone, Copy)]
@@ -75,11 +85,13 @@ impl Stream {
         space: &Arc<Space>,
         encoder: Encoder,
         counter: Arc<Counter>,
+        gates: [GpuAddress; 2],
     ) -> Result<Self> {
         let backing = Backing::Ring {
             counter,
             commands: Recycler::new(RING_CHUNKS),
             payloads: Recycler::new(RING_CHUNKS),
+            gates,
         };
         Self::new(space, encoder, backing)
     }
@@ -164,6 +176,26 @@ impl Stream {
         }
     }
 
+    /// Lets the scheduler take the engine away between commands, or forbids that. While it is
+    /// forbidden, nothing may wait for another queue.
+    pub fn set_preemptible(&mut self, is_preemptible: bool) -> Result<()> {
+        self.commands(Encoder::MAX_DWORDS)?;
+        match &mut self.backing {
+            Backing::Ring { gates, .. } => {
+                let gate = gates[usize::from(is_preemptible)];
+                self.encoder.pass_gate(&mut self.batch, gate);
+            }
+            Backing::Recorded(recorded) => {
+                self.encoder.end(&mut self.batch);
+                let next = Call::Batch(self.batch.address());
+                recorded
+                    .calls
+                    .extend([Call::SetPreemptible(is_preemptible), next]);
+            }
+        }
+        Ok(())
+    }
+
     /// Drops what the engine has cached of code and state, if [`Space::heaps_changed`] was called.
     /// For a recording, the ring that executes it does so.
     #[inline]
@@ -214,7 +246,7 @@ impl Stream {
         self.chunk_start = start;
         self.point_at(start, start + size);
         if let Backing::Recorded(recorded) = &mut self.backing {
-            recorded.batches.push(start);
+            recorded.calls.push(Call::Batch(start));
         }
     }
 
@@ -237,6 +269,7 @@ impl Stream {
                 counter,
                 commands,
                 payloads,
+                ..
             } => {
                 let chunks = match purpose {
                     Use::Commands => commands,
@@ -271,7 +304,7 @@ impl Stream {
     pub(super) fn commit(&mut self) {
         self.commit_section();
         if let Backing::Recorded(recorded) = &mut self.backing {
-            recorded.committed_batches = recorded.batches.len();
+            recorded.committed_calls = recorded.calls.len();
         }
     }
 
@@ -280,7 +313,7 @@ impl Stream {
     pub(super) fn roll_back(&mut self) {
         let end = self.batch.address() + 4 * self.batch.remaining() as u64;
         if let Backing::Recorded(recorded) = &mut self.backing {
-            recorded.batches.truncate(recorded.committed_batches);
+            recorded.calls.truncate(recorded.committed_calls);
         }
         if (self.chunk_start..end).contains(&self.committed) {
             self.point_at(self.committed, end);
@@ -299,17 +332,17 @@ impl Stream {
     }
 
     /// Ends a recording's open batch, so that the ring can do something before the next. Returns
-    /// how many batches there are before that.
+    /// how many calls there are before that.
     pub(super) fn split(&mut self) -> Result<usize> {
         self.commands(1)?;
         let Backing::Recorded(recorded) = &mut self.backing else {
             return Ok(0);
         };
-        if recorded.batches.last() != Some(&self.batch.address()) {
+        if recorded.calls.last() != Some(&Call::Batch(self.batch.address())) {
             self.encoder.end(&mut self.batch);
-            recorded.batches.push(self.batch.address());
+            recorded.calls.push(Call::Batch(self.batch.address()));
         }
-        Ok(recorded.batches.len() - 1)
+        Ok(recorded.calls.len() - 1)
     }
 
     /// Ends a recording.
