@@ -32,6 +32,9 @@ pub struct Pat {
     pub uncached: u8,
     /// The index for cached memory that stays coherent with the CPU.
     pub write_back: u8,
+    /// The index for clients' data: cached, and read coherently with the CPU's caches. Intel's
+    /// compute-runtime maps host memory with the same one.
+    pub data: u8,
     /// The index for uncached memory that the CPU does cache.
     pub uncached_coherent: u8,
     pub(crate) entries: &'static [u32],

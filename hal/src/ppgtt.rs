@@ -169,7 +169,7 @@ impl Builder {
             ..
         } = self.platform;
         let pat_index = match (access.cached, memory) {
-            (true, _) => pat.write_back,
+            (true, _) => pat.data,
             (false, Memory::Vram) => pat.uncached,
             (false, Memory::System) => pat.uncached_coherent,
         };

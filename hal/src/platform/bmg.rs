@@ -33,6 +33,7 @@ pub(super) static BMG: Platform = Platform {
     pat: Pat {
         uncached: 3,
         write_back: 2,
+        data: 1,
         uncached_coherent: 5,
         entries: &PAT_ENTRIES,
         extra: &[

@@ -29,6 +29,7 @@ pub(super) static DG2: Platform = Platform {
     pat: Pat {
         uncached: 3,
         write_back: 0,
+        data: 0,
         uncached_coherent: 3,
         entries: &[
             memory_type::WB,

@@ -31,6 +31,7 @@ pub(super) static PVC: Platform = Platform {
     pat: Pat {
         uncached: 0,
         write_back: 3,
+        data: 3,
         uncached_coherent: 0,
         entries: &[
             UC,

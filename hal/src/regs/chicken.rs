@@ -1,4 +1,5 @@
-//! Registers that only workarounds, tuning and the whitelist touch (Linux xe regs/xe_gt_regs.h).
+//! Registers that only workarounds, tuning and the whitelist touch (Linux xe regs/xe_gt_regs.h,
+//! and for PVC intel-gpu-i915-backports gt/intel_gt_regs.h).
 
 crate::registers! {
     pub STATELESS_COMPRESSION_CTRL: replicated @ 0x4148 { UNIFIED_COMPRESSION_FORMAT = 3:0 }
@@ -29,7 +30,7 @@ crate::registers! {
     pub MISCCPCTL: plain @ 0x9424 { DOP_CLOCK_GATE_RENDER_ENABLE = 1 }
     pub UNSLICE_UNIT_LEVEL_CLKGATE: plain @ 0x9434 { CG3DDISCFEG_CLKGATE_DIS = 17 }
     pub SUBSLICE_UNIT_LEVEL_CLKGATE: replicated @ 0x9524 { DSS_ROUTER_CLKGATE_DIS = 28 }
-    pub XEHPC_LNCFMISCCFGREG0: replicated_masked @ 0xb01c { OVRLSCCC = 0 }
+    pub XEHPC_LNCFMISCCFGREG0: replicated_masked @ 0xb01c { HOSTCACHEEN = 1, OVRLSCCC = 0 }
     pub LSN_VC_REG2: replicated @ 0xb0c8 {
         /// Five weights of four bits: LNI, LNE, and dimensions X, Y and Z.
         WEIGHTS = 31:12,
@@ -38,10 +39,13 @@ crate::registers! {
     pub L3SQCREG3: replicated @ 0xb108 { COMPPWOVERFETCHEN = 28 }
     pub XEHP_L3SQCREG5: replicated @ 0xb158 { L3_PWM_TIMER_INIT_VAL = 9:0 }
     pub XEHP_L3SCQREG7: replicated @ 0xb188 { BLEND_FILL_CACHING_OPT_DIS = 3 }
+    pub XEHPC_L3SCRUB: replicated @ 0xb18c { CL_DWNGRADE_SHARED = 12, RATE_PER_BANK = 2:0 }
     pub RENDER_MOD_CTRL: replicated @ 0xcf2c { FORCE_MISS_FTLB = 3 }
     pub COMP_MOD_CTRL: replicated @ 0xcf30 { FORCE_MISS_FTLB = 3 }
     pub XEHP_VDBX_MOD_CTRL: replicated @ 0xcf34 { FORCE_MISS_FTLB = 3 }
     pub XEHP_VEBX_MOD_CTRL: replicated @ 0xcf38 { FORCE_MISS_FTLB = 3 }
+    pub BLT_MOD_CTRL: replicated @ 0xcf3c { FORCE_MISS_FTLB = 3 }
+    pub XEHP_GAMSTLB_CTRL: replicated @ 0xcf4c { INVALIDATE_ENTIRE_STLB = 2 }
     pub XEHP_GAMCNTRL_CTRL: replicated @ 0xcf54 {
         INVALIDATION_BROADCAST_MODE_DIS = 12,
         GLOBAL_INVALIDATION_MODE = 2,
@@ -55,7 +59,7 @@ crate::registers! {
         INDIRECT_STATE_BASE_ADDR_OVERRIDE = 0,
     }
     pub HALF_SLICE_CHICKEN7: replicated_masked @ 0xe194 { CLEAR_OPTIMIZATION_DISABLE = 6 }
-    pub CACHE_MODE_SS: replicated_masked @ 0xe420 { ENABLE_PREFETCH_INTO_IC = 3 }
+    pub CACHE_MODE_SS: replicated_masked @ 0xe420 { DISABLE_ECC = 5, ENABLE_PREFETCH_INTO_IC = 3 }
     pub ROW_CHICKEN4: replicated_masked @ 0xe48c { XEHP_DIS_BBL_SYSPIPE = 11, DISABLE_TDL_PUSH = 9 }
     pub ROW_CHICKEN3: replicated_masked @ 0xe49c { XE2_EUPEND_CHK_FLUSH_DIS = 14 }
     pub TDL_TSL_CHICKEN: replicated_masked @ 0xe4c4 { STK_ID_RESTRICT = 12, RES_CHK_SPR_DIS = 6 }

@@ -22,6 +22,8 @@ crate::registers! {
         CS_PRIORITY_MEM_READ = 7,
     }
     pub CS_DEBUG_MODE1: engine_masked @ 0xec { FF_DOP_CLOCK_GATE_DISABLE = 1 }
+    /// From Linux i915 gt/intel_engine_regs.h.
+    pub ECOSKPD: engine_masked @ 0x1d0 { BLITTER_SCHEDULING_MODE = 12:11 }
     pub BCS_SWCTRL: engine_masked @ 0x200 { DISABLE_256B = 2 }
     pub BLIT_CCTL: engine @ 0x204 { DST_MOCS = 14:9, SRC_MOCS = 6:1 }
     pub RING_IDLEDLY: engine @ 0x23c { INHIBIT_SWITCH_UNTIL_PREEMPTED = 31, IDLE_DELAY = 20:0 }

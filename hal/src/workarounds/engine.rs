@@ -1,13 +1,18 @@
 //! Settings that last until an engine is reset (Linux xe xe_wa.c, xe_tuning.c and xe_hw_engine.c).
+//!
+//! The rules marked "backports" are from intel-gpu-i915-backports gt/intel_workarounds.c.
 
 use super::Target;
 use super::rule::*;
 use crate::engine::RCS0;
+use crate::identity::Stepping;
 use crate::regs::chicken::LSC_CHICKEN_BIT_0 as LSC;
 use crate::regs::chicken::LSC_CHICKEN_BIT_0_UDW as LSC_UDW;
 use crate::regs::chicken::*;
 use crate::regs::engine::*;
 use crate::regs::gt::RCU_MODE;
+
+const ROUND_ROBIN: u32 = 1;
 
 #[rustfmt::skip]
 pub(super) const RULES: &[Rule] = &[
@@ -43,6 +48,13 @@ pub(super) const RULES: &[Rule] = &[
     rule("indirect-state-override", DG2, render, &[gt(SAMPLER_MODE).set(SAMPLER_MODE::INDIRECT_STATE_BASE_ADDR_OVERRIDE)]),
 
     rule("18020744125", PVC, |engine| shared_units(engine) && compute(engine), &[gt(RING_HWSTAM.of(&RCS0)).set(u32::MAX)]),
+    // backports
+    rule("16017028706", PVC, shared_units, &[gt(RCU_MODE).set(RCU_MODE::FIXED_SLICE_CCS_MODE)]),
+    rule("14014999345", PVC.before(Stepping::C0), compute, &[gt(CACHE_MODE_SS).set(CACHE_MODE_SS::DISABLE_ECC)]),
+    rule("16010961369", PVC, copy, &[own(ECOSKPD).field(ECOSKPD::BLITTER_SCHEDULING_MODE, ROUND_ROBIN)]),
+    rule("22012654132", DG2.dies(&["G10"]).before(Stepping::C0), shared_units, &[
+        gt(CACHE_MODE_SS).set(CACHE_MODE_SS::ENABLE_PREFETCH_INTO_IC),
+    ]),
 
     rule("priority-reads", BMG, always, &[own(CSFE_CHICKEN1).set(CSFE_CHICKEN1::CS_PRIORITY_MEM_READ)]),
     rule("16021639441", BMG, always, &[

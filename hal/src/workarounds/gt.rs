@@ -1,7 +1,12 @@
 //! Settings that last until the GT is reset (Linux xe xe_wa.c and xe_tuning.c).
+//!
+//! xe does not ship for PVC, so the rules marked "backports" come from the driver that does
+//! (intel-gpu-i915-backports gt/intel_workarounds.c).
 
 use super::rule::*;
 use crate::regs::chicken::*;
+
+const SCRUB_4_BYTES_PER_CLOCK: u32 = 6;
 
 #[rustfmt::skip]
 pub(super) const RULES: &[Rule] = &[
@@ -28,6 +33,15 @@ pub(super) const RULES: &[Rule] = &[
     rule("32-byte-access", DG2, always, &[gt(XEHP_SQCM).set(XEHP_SQCM::EN_32B_ACCESS)]),
 
     rule("16016694945", PVC, always, &[gt(XEHPC_LNCFMISCCFGREG0).set(XEHPC_LNCFMISCCFGREG0::OVRLSCCC)]),
+    // backports
+    rule("18018781329", PVC, always, &[gt(BLT_MOD_CTRL).set(BLT_MOD_CTRL::FORCE_MISS_FTLB)]),
+    rule("invalidate-entire-stlb", PVC, always, &[gt(XEHP_GAMSTLB_CTRL).set(XEHP_GAMSTLB_CTRL::INVALIDATE_ENTIRE_STLB)]),
+    rule("l3-scrubbing", PVC, always, &[
+        gt(XEHPC_L3SCRUB).clear(u32::MAX),
+        gt(XEHPC_L3SCRUB).set(XEHPC_L3SCRUB::CL_DWNGRADE_SHARED),
+        gt(XEHPC_L3SCRUB).field(XEHPC_L3SCRUB::RATE_PER_BANK, SCRUB_4_BYTES_PER_CLOCK),
+    ]),
+    rule("host-cache", PVC, always, &[gt(XEHPC_LNCFMISCCFGREG0).set(XEHPC_LNCFMISCCFGREG0::HOSTCACHEEN)]),
 
     rule("16025250150", BMG_20_01, always, &[
         gt(LSN_VC_REG2).field(LSN_VC_REG2::WEIGHTS, 0x11111),

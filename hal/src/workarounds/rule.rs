@@ -12,8 +12,8 @@ pub(crate) struct Chips {
     versions: (u32, u32),
     /// Only these dies, unless there are none.
     dies: &'static [&'static str],
-    /// From the first stepping, up to and including the second.
-    steppings: (Stepping, Stepping),
+    /// The stepping in which the flaw was mended, if it was.
+    mended_in: Option<Stepping>,
 }
 
 pub(super) const DG2: Chips = Chips::versions(1255, 1255);
@@ -29,7 +29,7 @@ impl Chips {
         Self {
             versions: (first, last),
             dies: &[],
-            steppings: (Stepping::A0, Stepping::FUTURE),
+            mended_in: None,
         }
     }
 
@@ -37,10 +37,19 @@ impl Chips {
         Self { dies, ..self }
     }
 
+    pub(super) const fn before(self, stepping: Stepping) -> Self {
+        Self {
+            mended_in: Some(stepping),
+            ..self
+        }
+    }
+
     pub(super) fn include(&self, identity: &Identity) -> bool {
         (self.versions.0..=self.versions.1).contains(&identity.ip.0)
             && (self.dies.is_empty() || self.dies.contains(&identity.die.name))
-            && (self.steppings.0..=self.steppings.1).contains(&identity.stepping)
+            && self
+                .mended_in
+                .is_none_or(|mended| identity.stepping < mended)
     }
 }
 

@@ -215,6 +215,23 @@ fn an_unknown_stepping_warns_unless_one_is_forced() {
 }
 
 #[test]
+fn the_stepping_chooses_workarounds() {
+    for (name, forced, needed) in [
+        ("max1550", "", false),
+        ("max1550+stepping=B1", "", true),
+        ("max1550", "B0", true),
+    ] {
+        let model = Plugged::new(name).unwrap();
+        let card = probe(&model, &options(&[("STEPPING", forced)]).unwrap()).unwrap();
+        assert_eq!(
+            card.workarounds().contains(&"14014999345".into()),
+            needed,
+            "{name} {forced}"
+        );
+    }
+}
+
+#[test]
 fn an_unknown_pci_id_needs_a_forced_platform() {
     let model = Plugged::new("b580+device-id=0xe2ff").unwrap();
     assert_fails_with(
