@@ -80,7 +80,7 @@ impl Queue {
             priority: placement.priority,
             start: stream.tail().address(),
             doorbell: name,
-            gates: None,
+            gates: Some(gates),
         };
         stream
             .emit(|encoder, batch| encoder.prologue(batch, space.heap_base(), fence.address()))?;
