@@ -128,21 +128,24 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// The kernel's messages of warning level or worse.
-    pub fn kernel_warnings(&self) -> impl Iterator<Item = &str> {
-        self.kernel_log.iter().map(String::as_str).filter(|line| {
+    /// The model's violations, and the kernel's messages of warning level or worse.
+    pub fn complaints(&self) -> impl Iterator<Item = &str> {
+        let warnings = self.kernel_log.iter().map(String::as_str).filter(|line| {
             let level = line
                 .strip_prefix('<')
                 .and_then(|rest| rest.split_once('>')?.0.parse().ok());
             // Higher numbers carry a facility: those lines were written by programs.
             level.is_some_and(|level: u8| level <= KERNEL_WARNING)
-        })
+        });
+        self.violations.iter().map(String::as_str).chain(warnings)
     }
 
     /// Fails unless the script succeeded with no complaint from the kernel or the model.
     pub fn clean(&self) -> Result<()> {
-        let quiet = self.violations.is_empty() && self.kernel_warnings().next().is_none();
-        ensure!(self.status == 0 && quiet, "{self}");
+        ensure!(
+            self.status == 0 && self.complaints().next().is_none(),
+            "{self}"
+        );
         Ok(())
     }
 

@@ -74,7 +74,7 @@ pub fn run(card: &'static str, plan: &Plan, only: &[String], report: &mut Report
     );
     if only.is_empty() {
         fs::write(
-            workspace::target().join(format!("lab/igt-{}-left-out.txt", card)),
+            workspace::target().join(format!("lab/{}-igt-left-out.txt", card)),
             reasons.concat(),
         )?;
         let enough = (|| {
@@ -96,7 +96,8 @@ pub fn run(card: &'static str, plan: &Plan, only: &[String], report: &mut Report
     Ok(())
 }
 
-/// A guest that is replaced after each failure, so that one failure causes no others.
+/// A guest that is replaced once the kernel or the model has complained, so that one failure
+/// causes no others.
 struct Bench {
     card: &'static str,
     image: Image,
@@ -130,13 +131,14 @@ impl Bench {
                 .context("xe did not load")?;
         }
         let script = format!("{program} --run-subtest {}", subtests.join(","));
-        let verdict = guest
-            .run(&script, DEADLINE)
-            .and_then(|outcome| judge(&outcome, subtests));
-        if verdict.is_ok() {
+        let outcome = match guest.run(&script, DEADLINE) {
+            Ok(outcome) => outcome,
+            Err(error) => return Ok(Err(error)),
+        };
+        if outcome.complaints().next().is_none() {
             self.guest = Some(guest);
         }
-        Ok(verdict)
+        Ok(judge(&outcome, subtests))
     }
 }
 
@@ -152,12 +154,24 @@ fn judge(outcome: &Outcome, subtests: &[&str]) -> Result<()> {
                 .any(|line| line.starts_with(&success))
         })
         .collect();
+    let is_telling = |line: &&str| {
+        ["CRITICAL", "WARNING", "Test requirement:"]
+            .iter()
+            .any(|word| line.contains(word))
+    };
+    let details = outcome
+        .output
+        .lines()
+        .filter(is_telling)
+        .take(20)
+        .chain(outcome.complaints().take(20));
     ensure!(
-        unsuccessful.is_empty(),
-        "did not pass: {}\n{outcome}",
-        unsuccessful.join(" ")
+        unsuccessful.is_empty() && outcome.clean().is_ok(),
+        "exit status {}, and {unsuccessful:?} did not pass\n{}",
+        outcome.status,
+        details.collect::<Vec<_>>().join("\n")
     );
-    outcome.clean()
+    Ok(())
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use super::report::Report;
 use super::software;
 use super::trace::{self, Record, Source};
 use crate::process::Running;
+use crate::workspace;
 
 const DEADLINE: Duration = Duration::from_secs(300);
 
@@ -59,14 +60,18 @@ pub fn on_xe(
             verdict,
         );
     }
-    let path = guest.folder().join("trace");
     guest.finish()?;
-    let records = trace::read(&path)?;
+    let records = last_record(card)?;
     report.record(
         format!("{card}: Intel's runtime submitted directly"),
         check_direct_submission(&records, batches),
     );
     Ok(records)
+}
+
+/// What the model recorded during the last [`on_xe`].
+pub fn last_record(card: &str) -> Result<Vec<Record>> {
+    trace::read(&workspace::target().join(format!("lab/runtime-{card}/trace")))
 }
 
 /// Records the commands of each batch with no kernel driver and no card, so with no results.

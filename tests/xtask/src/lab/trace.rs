@@ -25,7 +25,10 @@ pub enum Record {
     /// An engine did something.
     Engine(Event),
     /// The function, the GT or GuC was reset.
-    Reset {},
+    Reset { scope: String },
+    /// GuC answered, or the model objected. Neither is a driver's doing.
+    #[serde(rename = "guc-reply", alias = "violation")]
+    Answer {},
 }
 
 /// One thing that an engine did.

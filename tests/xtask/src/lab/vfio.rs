@@ -8,17 +8,20 @@ use super::guest::{Guest, Machine};
 use super::image::Image;
 use super::report::Report;
 use super::software;
+use super::trace::{self, Record};
 
 const DEADLINE: Duration = Duration::from_secs(300);
 const DEMO: &str = "tilewright demo --device $(card)";
 const FIRMWARE: &str = "/lib/firmware/xe/bmg_guc_70.bin";
+
+const TRACE: &str = "+trace=trace";
 
 type Scenario = fn(&mut Session) -> Result<()>;
 
 /// Boots one guest for each machine, and runs its checks.
 pub fn run() -> Result<()> {
     let image = software::tilewright()?;
-    let b580 = || Machine::with("b580");
+    let b580 = || Machine::with(&format!("b580{TRACE}"));
     let scenarios: [(&str, Machine, Scenario); _] = [
         (
             "b580",
@@ -32,7 +35,7 @@ pub fn run() -> Result<()> {
             "narrow",
             Machine {
                 iommu_bits: Some(39),
-                ..Machine::with("b580+bar=256MiB")
+                ..Machine::with(&format!("b580+bar=256MiB{TRACE}"))
             },
             narrow_machine,
         ),
@@ -48,7 +51,7 @@ pub fn run() -> Result<()> {
     let mut report = Report::new();
     for (name, machine, scenario) in scenarios {
         let result = Session::hold(name, &machine, &image, &mut report, scenario);
-        report.record(format!("{name}: the guest ran to its end"), result);
+        report.record(format!("{name}: the card's own record agrees"), result);
     }
     report.conclude()
 }
@@ -88,8 +91,8 @@ fn first_use(session: &mut Session) -> Result<()> {
     session.refuses("truncated firmware", DEMO, &["bmg_guc_70.bin", "truncated"])?;
     session.prepare(&format!("mv guc.bin {FIRMWARE}"))?;
 
-    session.passes("the demo", DEMO, &[])?;
-    session.passes("the demo again, without root", &as_user("unlimited"), &[])?;
+    session.demo("the demo", DEMO)?;
+    session.demo("the demo again, without root", &as_user("unlimited"))?;
     session.passes(
         "finding the bound card unasked",
         "tilewright info",
@@ -104,8 +107,8 @@ fn narrow_machine(session: &mut Session) -> Result<()> {
          test $(( (0x$(cat /sys/class/iommu/dmar0/intel-iommu/cap | tail -c 9) >> 16 & 63) + 1 )) = 39
          test $(stat -c %s /sys/bus/pci/devices/$(card)/resource2) = $((256 << 20))",
     )?;
-    session.passes("the demo with a 39-bit IOMMU and a 256 MiB BAR", DEMO, &[])?;
-    session.passes("the demo again", DEMO, &[])
+    session.demo("the demo with a 39-bit IOMMU and a 256 MiB BAR", DEMO)?;
+    session.demo("the demo again", DEMO)
 }
 
 fn no_iommu(session: &mut Session) -> Result<()> {
@@ -121,6 +124,8 @@ struct Session<'a> {
     name: &'a str,
     guest: Guest,
     report: &'a mut Report,
+    /// The demos that the first card has been asked to run.
+    demos: usize,
 }
 
 impl<'a> Session<'a> {
@@ -136,9 +141,22 @@ impl<'a> Session<'a> {
             name,
             guest,
             report,
+            demos: 0,
         };
         scenario(&mut session)?;
-        session.guest.finish()
+        let path = session.guest.folder().join("trace");
+        session.guest.finish()?;
+        // Opening the device resets it, so resets part one demo from the next.
+        let worked = trace::read(&path)?
+            .split(|record| matches!(record, Record::Reset { scope } if scope == "function"))
+            .filter(|boot| trace::commands(boot).any(trace::Command::is_walker))
+            .count();
+        ensure!(
+            worked == session.demos,
+            "the card ran kernels for {worked} of {} demos",
+            session.demos
+        );
+        Ok(())
     }
 
     /// Runs a script that sets the scene, and is no check itself.
@@ -157,6 +175,12 @@ impl<'a> Session<'a> {
         self.report
             .record(format!("{}: {check}", self.name), result);
         Ok(())
+    }
+
+    /// Checks a run of the demo, which checks its own results.
+    fn demo(&mut self, check: &str, script: &str) -> Result<()> {
+        self.demos += 1;
+        self.passes(check, script, &[])
     }
 
     /// Checks that the command fails in good order, with an error that has each of `words`.

@@ -96,6 +96,9 @@ pub struct Options {
     /// Run only on these cards
     #[arg(long, value_delimiter = ',', default_value = "b580,a770,max1550", value_parser = ["b580", "a770", "max1550"])]
     cards: Vec<String>,
+    /// Compare with the last run's record of xe and Intel's runtime, and boot no guest for it
+    #[arg(long)]
+    reuse_record: bool,
     /// Run only the IGT subtests that fit a pattern such as `xe_vm@bind-*`, left out or not
     #[arg(long, value_delimiter = ',', value_name = "PATTERNS")]
     subtests: Vec<String>,
@@ -113,7 +116,7 @@ pub fn run(options: &Options) -> Result<()> {
             let (name, result) = match (part, &subject.xe) {
                 (Part::Compare, _) => (
                     "the comparison ran to its end",
-                    run_and_compare(subject, &mut report),
+                    run_and_compare(subject, options, &mut report),
                 ),
                 (Part::Probe, Some(_)) => ("xe probes, unloads and loads again", probe(card)),
                 (Part::Igt, Some(xe)) => (
@@ -147,18 +150,18 @@ fn probe(card: &str) -> Result<()> {
     guest.finish()
 }
 
-fn run_and_compare(subject: &Subject, report: &mut Report) -> Result<()> {
+fn run_and_compare(subject: &Subject, options: &Options, report: &mut Report) -> Result<()> {
     let card = subject.card;
     let folder = workspace::target().join(format!("lab/cases-{card}"));
     let sources = cases::sources(subject.family)?;
     let batches = cases::write(&sources, subject.family, &folder)?;
-    let (theirs, firmware) = match &subject.xe {
-        Some(xe) => (
-            runtime::on_xe(card, &batches, &folder, report)?,
-            Some(Kernel::prepare()?.firmware(xe.firmware)),
-        ),
-        None => (runtime::on_recorder(&batches, &folder)?, None),
+    let theirs = match subject.xe {
+        Some(_) if options.reuse_record => runtime::last_record(card)?,
+        Some(_) => runtime::on_xe(card, &batches, &folder, report)?,
+        None => runtime::on_recorder(&batches, &folder)?,
     };
+    let kernel = Kernel::prepare()?;
+    let firmware = subject.xe.as_ref().map(|xe| kernel.firmware(xe.firmware));
     // The recorder's run overwrites the inputs.
     let batches = cases::write(&sources, subject.family, &folder)?;
     let launches: Vec<_> = batches

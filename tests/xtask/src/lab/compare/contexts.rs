@@ -20,7 +20,7 @@ fn layout_of(offset: u32) -> Option<Layout<'static>> {
         // The per-context and the indirect-context batch.
         0x1c0 | 0x1c4 => Some(LINE),
         // The ring's head and tail, the high half of the root, and the address space's ID.
-        0x30 | 0x34 | 0x274 | 0x2bc => Some(ANY),
+        0x30 | 0x34 | 0x274 | 0x278 => Some(ANY),
         _ => None,
     }
 }

@@ -1,7 +1,7 @@
 //! What a driver did, in a form that two drivers can share.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use super::layout::Layout;
 
@@ -62,6 +62,22 @@ impl Facts {
             }
         }
         (same, differences)
+    }
+}
+
+impl Display for Facts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (subject, fields) in &self.0 {
+            for (field, values) in fields {
+                writeln!(
+                    f,
+                    "{}: {}",
+                    format!("{subject} {field}").trim_end(),
+                    show(Some(values))
+                )?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -57,7 +57,7 @@ fn note_memory(facts: &mut Facts, what: &str, words: &[u32]) {
     match what {
         "ads" => note_ads(facts, words),
         "um-params" => facts.note_all(subject, UM_PARAMETERS, words),
-        "wa-klvs" => note_klvs(facts, &subject, words),
+        "wa-klvs" | "opt-in" => note_klvs(facts, &subject, words),
         _ if what.starts_with("regset") => {
             for entry in words.chunks_exact(4) {
                 let how = describe(&[arbitrary(0, 0..=31), value("flags", 2, 0..=31)], entry);

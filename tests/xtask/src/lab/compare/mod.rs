@@ -69,6 +69,15 @@ pub fn run(card: &str, theirs: &[Record], ours: &Ours, report: &mut Report) -> R
     launches::note(&mut their_batches, theirs, &names);
     launches::note_vocabulary(&mut their_batches, theirs);
 
+    let their_bring_up = bring_up(theirs);
+    let keep = |what: &str, text: String| {
+        fs::write(
+            workspace::target().join(format!("lab/{card}-{what}.txt")),
+            text,
+        )
+    };
+    keep("theirs", format!("{their_bring_up}{their_batches}"))?;
+
     let mut our_bring_up = None;
     let mut our_batches = Facts::default();
     for launch in ours.launches.iter().filter(compared) {
@@ -81,9 +90,10 @@ pub fn run(card: &str, theirs: &[Record], ours: &Ours, report: &mut Report) -> R
     let mut list = List::load(&format!("{card}/differences.txt"))?;
     let mut explained = String::new();
     let our_bring_up = our_bring_up.context("nothing was launched")?;
+    keep("ours", format!("{our_bring_up}{our_batches}"))?;
     let bring_ups = ours
         .firmware
-        .map(|_| ("bring-up against xe's", bring_up(theirs), our_bring_up));
+        .map(|_| ("bring-up against xe's", their_bring_up, our_bring_up));
     for (what, theirs, ours) in
         bring_ups
             .into_iter()
@@ -101,10 +111,7 @@ pub fn run(card: &str, theirs: &[Record], ours: &Ours, report: &mut Report) -> R
         });
         report.record(name, check_none_new(card, &differences));
     }
-    fs::write(
-        workspace::target().join(format!("lab/differences-{card}.txt")),
-        explained,
-    )?;
+    keep("differences", explained)?;
     report.record(
         format!("{card}: no listed difference is stale"),
         list.check_none_stale(),
