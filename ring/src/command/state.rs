@@ -46,11 +46,11 @@ pub(crate) const fn compute_mode_header(dwords: usize) -> u32 {
 /// `STATE_BASE_ADDRESS`, with every heap in the 4 GiB at `base`.
 pub(crate) const fn base_addresses(base: GpuAddress, mocs: Mocs, l1: L1Policy) -> [u32; 22] {
     const MODIFY: u32 = 1;
+    const ANY_BINDLESS_SURFACE: u32 = 0xffff_fffe;
     const WHOLE_WINDOW: u32 = 0xf_ffff << 12;
     let (heap_low, heap_high) = (low(base.0) | mocs.field() << 4 | MODIFY, high(base.0));
     let stateless = mocs.field() << 16 | (l1 as u32) << 23;
     let size = WHOLE_WINDOW | MODIFY;
-    let last_bindless_surface = (WHOLE_WINDOW / SurfaceState::BYTES as u32) - 1;
     let mut command = [0; 22];
     command[0] = pipeline(0, 1, 1, 22);
     command[3] = stateless;
@@ -65,7 +65,7 @@ pub(crate) const fn base_addresses(base: GpuAddress, mocs: Mocs, l1: L1Policy) -
     command[12] = size;
     command[13] = size;
     command[15] = size;
-    command[18] = last_bindless_surface;
+    command[18] = ANY_BINDLESS_SURFACE;
     command[21] = WHOLE_WINDOW;
     command
 }

@@ -12,6 +12,7 @@ use crate::error::ensure;
 use crate::health::{Health, Patience};
 use crate::list::Courier;
 use crate::memory::{Space, Vram};
+use crate::module::BuiltinModules;
 use crate::{Device, Error, ErrorKind, Result};
 
 /// How long a host wait spins before it sleeps, unless told otherwise.
@@ -52,6 +53,7 @@ pub struct Context(Arc<Inner>);
 struct Inner {
     /// For blocking copies, by card and tile.
     couriers: Mutex<HashMap<(usize, u32), Courier>>,
+    builtin_modules: BuiltinModules,
     space: Arc<Space>,
     members: Vec<Member>,
     spin: Mutex<Duration>,
@@ -100,6 +102,7 @@ impl Context {
         }
         let context = Self(Arc::new(Inner {
             couriers: Mutex::default(),
+            builtin_modules: BuiltinModules::default(),
             space: Space::new(health, sessions)?,
             members,
             spin: Mutex::new(DEFAULT_SPIN),
@@ -161,6 +164,10 @@ impl Context {
     pub(crate) fn liveness(&self) -> impl Fn() -> bool + Send + use<> {
         let context = Arc::downgrade(&self.0);
         move || context.strong_count() > 0
+    }
+
+    pub(crate) fn builtin_modules(&self) -> &BuiltinModules {
+        &self.0.builtin_modules
     }
 
     pub(crate) fn patience(&self, timeout: Option<Duration>) -> Patience {

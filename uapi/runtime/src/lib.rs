@@ -8,15 +8,21 @@
 compile_error!("Tilewright relies on Linux's VFIO, and on x86-64's order of stores to the GPU");
 
 mod buffer;
+mod builtin;
 mod clock;
 mod context;
 mod device;
 mod error;
 mod event;
 mod health;
+mod kernel;
 mod launch;
 mod list;
 mod memory;
+mod module;
+mod print;
+mod reservation;
+mod zebin;
 
 #[cfg(feature = "control")]
 pub use tilewright_control::Options as CardOptions;
@@ -30,5 +36,8 @@ pub use context::Context;
 pub use device::{AffinityMask, Device, Driver, DriverOptions, Hierarchy};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, EventFlags, EventPoint, ExternalStorage, Tag, Timing};
-pub use launch::Kernel;
+pub use kernel::{CacheConfig, Kernel, RootGroupQuery};
 pub use list::{Append, List, ListOptions, MAX_PATTERN, Order, Recorder, Recording, Rows};
+pub use module::Module;
+pub use reservation::{CacheDomain, PIPE_HEADER, Pipe, ReservationLimits, ReservationSet};
+pub use zebin::{Argument, ArgumentKind};

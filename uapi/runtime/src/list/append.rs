@@ -11,7 +11,7 @@ use super::rules::{Identity, whole_grid};
 use super::{List, Order, Recorder};
 use crate::error::ensure;
 use crate::event::{CLEAR, Kind};
-use crate::{Context, Device, ErrorKind, Event, Kernel, Result, Span, Tag};
+use crate::{Context, Device, ErrorKind, Event, Kernel, ReservationSet, Result, Span, Tag};
 
 /// The longest pattern of a [fill](Append::fill), in bytes.
 pub const MAX_PATTERN: usize = 256;
@@ -104,6 +104,24 @@ pub trait Append {
             Sink::List(list) => list.launch_kernel(kernel, groups, true, order),
             Sink::Recorder(recorder) => recorder.launch_kernel(kernel, groups, true, order),
         }
+    }
+
+    /// Runs a reservation set on one tile, after all earlier work and before all later work.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::launch`], for each of its kernels.
+    unsafe fn launch_set(&mut self, set: &ReservationSet, order: Order<'_>) -> Result<()> {
+        let mut sink = self.sink();
+        let Identity {
+            context, member, ..
+        } = sink.identity();
+        set.check_launch(context, member)?;
+        sink.command([], order, |lane, _| {
+            lane.compute(PostSync::None, |launcher, stream| {
+                launcher.run_set(stream, set)
+            })
+        })
     }
 
     /// Copies between spans of equal size, at any alignment. They must not overlap.

@@ -129,6 +129,11 @@ impl Stream {
         &self.space
     }
 
+    #[inline]
+    pub fn is_recording(&self) -> bool {
+        matches!(self.backing, Backing::Recorded(_))
+    }
+
     /// A cursor with room for `dwords`, at most 1024.
     #[inline]
     pub fn commands(&mut self, dwords: usize) -> Result<&mut Batch<'static>> {

@@ -1,0 +1,179 @@
+//! Copies and fills on a compute engine, by the kernels of `builtin.cl`.
+
+use tilewright_ring::{Generation, GpuAddress, Grid, PostSync, Region};
+
+use crate::launch::Launcher;
+use crate::list::Stream;
+use crate::{Kernel, Module, Result};
+
+/// The bytes that a work-item writes, and the work-items of a group, as in `builtin.cl`.
+const BLOCK: u64 = 16;
+const GROUP: u64 = 128;
+
+pub(crate) fn zebin(generation: Generation) -> &'static [u8] {
+    match generation {
+        Generation::XeHpg => include_bytes!("builtin.dg2.zebin"),
+        Generation::XeHpc => include_bytes!("builtin.pvc.zebin"),
+        Generation::Xe2Hpg => include_bytes!("builtin.bmg.zebin"),
+    }
+}
+
+/// One list's instances of the kernels.
+pub(crate) struct Builtins {
+    copy: Kernel,
+    copy_region: Kernel,
+    fill: Kernel,
+    repeat: Kernel,
+}
+
+/// The groups that cover a row of `bytes` bytes, `misalignment` bytes into its first block.
+fn groups_for(misalignment: u64, bytes: u64) -> u32 {
+    // The largest row that this can count is 8 TiB, beyond any allocation.
+    u32::try_from((misalignment + bytes).div_ceil(BLOCK * GROUP)).unwrap_or(u32::MAX)
+}
+
+impl Launcher {
+    /// Copies `bytes` bytes.
+    pub fn copy(
+        &mut self,
+        stream: &mut Stream,
+        to: GpuAddress,
+        from: GpuAddress,
+        bytes: u64,
+        post_sync: PostSync,
+    ) -> Result<()> {
+        let groups = [groups_for(to.0 % BLOCK, bytes), 1, 1];
+        self.launch_builtin(stream, groups, post_sync, |Builtins { copy, .. }| {
+            copy.set_address(0, to, false)?;
+            copy.set_address(1, from, false)?;
+            copy.set_value(2, bytes)?;
+            Ok(copy)
+        })
+    }
+
+    /// Copies a box of `width` bytes, `height` rows and `depth` slices, each below 2^32.
+    pub fn copy_region(
+        &mut self,
+        stream: &mut Stream,
+        to: Region,
+        from: Region,
+        [width, height, depth]: [u64; 3],
+        post_sync: PostSync,
+    ) -> Result<()> {
+        let across = if width == 0 {
+            0
+        } else {
+            groups_for(BLOCK - 1, width)
+        };
+        let groups = [across, height as u32, depth as u32];
+        self.launch_builtin(
+            stream,
+            groups,
+            post_sync,
+            |Builtins { copy_region, .. }| {
+                copy_region.set_address(0, to.start, false)?;
+                copy_region.set_address(1, from.start, false)?;
+                copy_region.set_value(2, width)?;
+                copy_region.set_value(
+                    3,
+                    [
+                        to.row_pitch,
+                        to.slice_pitch,
+                        from.row_pitch,
+                        from.slice_pitch,
+                    ],
+                )?;
+                Ok(copy_region)
+            },
+        )
+    }
+
+    /// Fills `bytes` bytes with `pattern`, which is not empty, repeated and cut short at the end.
+    pub fn fill(
+        &mut self,
+        stream: &mut Stream,
+        to: GpuAddress,
+        pattern: &[u8],
+        bytes: u64,
+        post_sync: PostSync,
+    ) -> Result<()> {
+        let misalignment = to.0 % BLOCK;
+        let groups = [groups_for(misalignment, bytes), 1, 1];
+        if BLOCK.is_multiple_of(pattern.len() as u64) {
+            let byte =
+                |i: usize| pattern[i.wrapping_sub(misalignment as usize) & (pattern.len() - 1)];
+            return self.launch_builtin(stream, groups, post_sync, |Builtins { fill, .. }| {
+                fill.set_address(0, to, false)?;
+                fill.set_value(1, bytes)?;
+                fill.set_value(2, std::array::from_fn::<u8, { BLOCK as usize }, _>(byte))?;
+                Ok(fill)
+            });
+        }
+        let (copy, address) = stream.payload(
+            pattern
+                .len()
+                .next_multiple_of(self.units.payload_alignment()),
+        )?;
+        // SAFETY: the stream gave room for the pattern.
+        unsafe {
+            copy.as_ptr()
+                .copy_from_nonoverlapping(pattern.as_ptr(), pattern.len())
+        };
+        self.launch_builtin(stream, groups, post_sync, |Builtins { repeat, .. }| {
+            repeat.set_address(0, to, false)?;
+            repeat.set_value(1, bytes)?;
+            repeat.set_address(2, address, false)?;
+            repeat.set_value(3, pattern.len() as u32)?;
+            Ok(repeat)
+        })
+    }
+
+    /// Runs one group that does nothing.
+    pub(crate) fn launch_idle_group(
+        &mut self,
+        stream: &mut Stream,
+        post_sync: PostSync,
+    ) -> Result<()> {
+        let nowhere = GpuAddress(0);
+        self.copy(stream, nowhere + 1, nowhere, 0, post_sync)
+    }
+
+    #[inline]
+    fn launch_builtin(
+        &mut self,
+        stream: &mut Stream,
+        groups: [u32; 3],
+        post_sync: PostSync,
+        choose: impl FnOnce(&mut Builtins) -> Result<&mut Kernel>,
+    ) -> Result<()> {
+        if groups.contains(&0) {
+            return self.launch_nothing(stream, post_sync);
+        }
+        let mut builtins = match self.builtins.take() {
+            Some(builtins) => builtins,
+            None => self.load_builtins()?,
+        };
+        let grid = Grid {
+            first: [0; 3],
+            count: groups,
+            cooperative: false,
+        };
+        let launched = choose(&mut builtins).and_then(|kernel| {
+            self.prepare(stream, kernel.needs)?;
+            self.dispatch(stream, kernel, grid, groups, post_sync)
+        });
+        self.builtins = Some(builtins);
+        launched
+    }
+
+    #[cold]
+    fn load_builtins(&self) -> Result<Box<Builtins>> {
+        let module = Module::builtin(&self.context, &self.member)?;
+        Ok(Box::new(Builtins {
+            copy: module.kernel("copy")?,
+            copy_region: module.kernel("copy_region")?,
+            fill: module.kernel("fill")?,
+            repeat: module.kernel("repeat")?,
+        }))
+    }
+}

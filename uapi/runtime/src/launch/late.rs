@@ -1,0 +1,195 @@
+//! Payloads with values that only the launch knows: its size, its memory, its surfaces.
+
+use std::sync::Arc;
+
+use tilewright_ring::{GpuAddress, SurfaceState};
+use zerocopy::{Immutable, IntoBytes};
+
+use super::Launcher;
+use crate::Result;
+use crate::kernel::{Block, HeapLayout, Kernel, Setting};
+use crate::list::Stream;
+use crate::module::allocate_for;
+use crate::zebin::{ImplicitArguments, Late, Segment};
+
+/// A byte for each group that any tile can hold.
+const SYNC_BUFFER_BYTES: usize = 16 << 10;
+/// A surface's base is a multiple of this.
+const SURFACE_ALIGNMENT: u64 = 4;
+
+/// `ImplicitArgsV1` of intel/compute-runtime `kernel/implicit_args_base.h`. Version 0 is its start.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Implicit {
+    size: u8,
+    version: u8,
+    dimensions: u8,
+    simd: u8,
+    group_size: [u32; 3],
+    global_size: [u64; 3],
+    print_buffer: u64,
+    global_offset: [u64; 3],
+    local_id_table: u64,
+    groups: [u32; 3],
+    padding: u32,
+    ray_tracing_assert_and_scratch: [u64; 3],
+    sync_buffer: u64,
+    enqueued_group_size: [u32; 3],
+    end_padding: u32,
+}
+
+/// The addresses of the memory that a kernel needs beside its arguments. Zero where it needs none.
+#[derive(Clone, Copy)]
+struct Reserved {
+    private_memory: u64,
+    sync_buffer: u64,
+    print_buffer: u64,
+}
+
+impl Launcher {
+    /// Allocates what `kernel` needs beside its arguments, unless an earlier launch has.
+    #[inline]
+    fn reserve(&mut self, stream: &mut Stream, kernel: &Kernel) -> Result<Reserved> {
+        let (code, layout) = (&kernel.code, kernel.layout());
+        let mut reserved = Reserved {
+            private_memory: 0,
+            sync_buffer: 0,
+            print_buffer: 0,
+        };
+        if layout.private_memory > 0 {
+            reserved.private_memory = code.private_memory(self.vram, &self.units)?.0;
+        }
+        if layout.uses_sync_buffer {
+            let buffer = match &self.sync_buffer {
+                Some(buffer) => buffer,
+                None => {
+                    let buffer = allocate_for(
+                        "a root barrier",
+                        stream.space(),
+                        self.vram,
+                        SYNC_BUFFER_BYTES as u64,
+                    )?;
+                    self.context.with_courier(&self.member, |courier| {
+                        courier.write(buffer.address(), &[0; SYNC_BUFFER_BYTES])
+                    })?;
+                    self.sync_buffer.insert(Arc::new(buffer))
+                }
+            };
+            stream.keep(buffer);
+            reserved.sync_buffer = buffer.address().0;
+        }
+        if let Some(buffer) = &code.image.print_buffer {
+            reserved.print_buffer = buffer.address().0;
+        }
+        Ok(reserved)
+    }
+
+    /// Writes `kernel`'s payload for a launch of `groups`, and returns where the walker points.
+    #[inline(never)]
+    pub(super) fn write_late_payload(
+        &mut self,
+        stream: &mut Stream,
+        kernel: &Kernel,
+        groups: [u32; 3],
+        inline_data: &mut Block,
+    ) -> Result<GpuAddress> {
+        let reserved = self.reserve(stream, kernel)?;
+        let layout = kernel.layout();
+        let blocks = &kernel.payload[kernel.heap_blocks.clone()];
+        let HeapLayout {
+            implicit_at,
+            payload_at,
+            mut surface_at,
+            bytes,
+        } = kernel.heap_layout;
+
+        let (start, address) = stream.payload(bytes)?;
+        // SAFETY: the stream gave these bytes to this launch, and the GPU does not have them yet.
+        let memory = unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), bytes) };
+        // SAFETY: the blocks fit before `surface_at`, and `payload_at` keeps the start's alignment.
+        unsafe {
+            super::copy_blocks(
+                std::ptr::NonNull::from(&mut memory[payload_at..]).cast(),
+                blocks,
+            )
+        };
+
+        let size = kernel.group_size();
+        let dimensions = (1..3)
+            .rfind(|&axis| groups[axis] > 1 || size[axis] > 1)
+            .unwrap_or(0) as u32
+            + 1;
+        if let Some(version) = layout.implicit {
+            kernel.write_local_id_table(memory);
+            let (version, used) = match version {
+                ImplicitArguments::Version0 => (0, 112),
+                ImplicitArguments::Version1 => (1, 140),
+            };
+            let implicit = Implicit {
+                size: used,
+                version,
+                dimensions: dimensions as u8,
+                simd: layout.simd as u8,
+                group_size: size,
+                global_size: [0, 1, 2].map(|axis| u64::from(groups[axis]) * u64::from(size[axis])),
+                print_buffer: reserved.print_buffer,
+                global_offset: kernel.global_offset().map(u64::from),
+                local_id_table: address.0,
+                groups,
+                padding: 0,
+                ray_tracing_assert_and_scratch: [0; 3],
+                sync_buffer: reserved.sync_buffer,
+                enqueued_group_size: size,
+                end_padding: 0,
+            };
+            memory[implicit_at..][..used.into()]
+                .copy_from_slice(&implicit.as_bytes()[..used.into()]);
+        }
+
+        for &(at, late) in &layout.late {
+            let (value, wide) = match late {
+                Late::GroupCount(axis) => (groups[axis].into(), false),
+                Late::GlobalSize(axis) => (u64::from(groups[axis]) * u64::from(size[axis]), false),
+                Late::Dimensions => (dimensions.into(), false),
+                Late::PrivateMemory => (reserved.private_memory, true),
+                Late::SyncBuffer => (reserved.sync_buffer, true),
+                Late::PrintBuffer => (reserved.print_buffer, true),
+                Late::ImplicitArguments => (address.0 + implicit_at as u64, true),
+                Late::Address(segment) => (start_of(kernel, segment), true),
+                Late::SurfaceRemainder(segment) => {
+                    (start_of(kernel, segment) % SURFACE_ALIGNMENT, false)
+                }
+                Late::Surface(segment) => {
+                    // As large as can be, so that it behaves as the plain pointer would.
+                    let base = start_of(kernel, segment) / SURFACE_ALIGNMENT * SURFACE_ALIGNMENT;
+                    let surface = self.units.buffer_surface(GpuAddress(base), u32::MAX.into());
+                    memory[surface_at..][..SurfaceState::BYTES]
+                        .copy_from_slice(surface.0.as_bytes());
+                    let handle = self.heap_offset(address + surface_at as u64);
+                    surface_at += SurfaceState::BYTES;
+                    (handle.into(), false)
+                }
+            };
+            let mut put = |at: usize, word: u32| match at.checked_sub(layout.inline_bytes) {
+                Some(at) => memory[payload_at + at..][..4].copy_from_slice(word.as_bytes()),
+                None => inline_data[at / 4] = word,
+            };
+            put(at, value as u32);
+            if wide {
+                put(at + 4, (value >> 32) as u32);
+            }
+        }
+        Ok(address + implicit_at as u64)
+    }
+}
+
+fn start_of(kernel: &Kernel, segment: Segment) -> u64 {
+    match segment {
+        Segment::Constants => kernel.code.image.constants().0,
+        Segment::Globals => kernel.code.image.globals().0,
+        Segment::Argument(index) => match kernel.settings[index] {
+            Setting::Pointer { address, .. } => address.0,
+            _ => 0,
+        },
+    }
+}

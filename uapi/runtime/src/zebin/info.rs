@@ -1,0 +1,156 @@
+//! The `.ze_info` section, as it is written. Keys that no launch needs are skipped.
+
+use serde::Deserialize;
+
+use super::damaged;
+use crate::Result;
+use crate::error::ensure;
+
+const MAX_BYTES: usize = 64 << 20;
+/// The format itself nests five deep.
+const MAX_DEPTH: usize = 16;
+
+#[derive(Debug, Deserialize)]
+pub(super) struct ZeInfo {
+    version: String,
+    #[serde(default)]
+    pub kernels: Vec<Kernel>,
+    #[serde(default)]
+    pub functions: Vec<Function>,
+    #[serde(default)]
+    pub kernels_misc_info: Vec<Signature>,
+    #[serde(default)]
+    pub global_host_access_table: Vec<HostName>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Kernel {
+    pub name: String,
+    #[serde(default)]
+    pub user_attributes: Attributes,
+    pub execution_env: Environment,
+    #[serde(default)]
+    pub payload_arguments: Vec<PayloadArgument>,
+    #[serde(default)]
+    pub per_thread_payload_arguments: Vec<PayloadArgument>,
+    #[serde(default)]
+    pub per_thread_memory_buffers: Vec<ThreadBuffer>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Function {
+    pub execution_env: Environment,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub(super) struct Attributes {
+    pub invalid_kernel: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Environment {
+    pub barrier_count: u32,
+    pub grf_count: u32,
+    pub has_dpas: bool,
+    pub has_indirect_calls: bool,
+    pub has_printf_calls: bool,
+    pub has_rtcalls: bool,
+    pub has_stack_calls: bool,
+    pub indirect_stateless_count: u32,
+    pub inline_data_payload_size: u32,
+    pub offset_to_skip_per_thread_data_load: u32,
+    pub require_disable_eufusion: bool,
+    pub require_iab: bool,
+    pub require_sync_buffer: bool,
+    pub required_work_group_size: [u32; 3],
+    pub simd_size: u32,
+    pub slm_alloc_mode: u32,
+    pub slm_size: u32,
+    pub work_group_walk_order_dimensions: [u32; 3],
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct PayloadArgument {
+    pub arg_type: String,
+    pub offset: u16,
+    pub size: u16,
+    pub arg_index: Option<u16>,
+    #[serde(default)]
+    pub addrmode: String,
+    #[serde(default)]
+    pub addrspace: String,
+    /// Negative for an argument that is passed whole.
+    #[serde(default)]
+    pub source_offset: i16,
+    #[serde(default)]
+    pub slm_alignment: u16,
+    #[serde(default)]
+    pub is_ptr: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct ThreadBuffer {
+    pub r#type: String,
+    pub size: u32,
+    #[serde(default)]
+    pub slot: u8,
+    #[serde(default)]
+    pub is_simt_thread: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Signature {
+    pub name: String,
+    #[serde(default)]
+    pub args_info: Vec<Parameter>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Parameter {
+    pub index: u16,
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    pub address_qualifier: String,
+    /// The type, a semicolon, and its size.
+    #[serde(default)]
+    pub type_name: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct HostName {
+    pub device_name: String,
+    pub host_name: String,
+}
+
+pub(super) fn parse(text: &[u8]) -> Result<ZeInfo> {
+    ensure!(
+        text.len() <= MAX_BYTES,
+        Limit,
+        "the zebin's .ze_info has {} bytes, and the limit is {MAX_BYTES}",
+        text.len()
+    );
+    let text = str::from_utf8(text).map_err(|_| damaged(".ze_info is not text"))?;
+    // Without aliases, which the compiler never writes, the text's size bounds the rest.
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        null_as_string: true,
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_aliases: 0,
+            max_events: MAX_BYTES,
+            max_nodes: MAX_BYTES,
+            max_total_scalar_bytes: MAX_BYTES,
+        },
+    };
+    let info: ZeInfo = serde_saphyr::from_str_with_options(text.trim_end_matches('\0'), options)
+        .map_err(|error| damaged(format_args!(".ze_info: {error}")))?;
+    ensure!(
+        info.version.split('.').next() == Some("1"),
+        InvalidModule,
+        "the zebin's format has version {}, and only 1.x is known; use an older compiler",
+        info.version
+    );
+    Ok(info)
+}

@@ -1,0 +1,108 @@
+//! Reads zebin, the ELF format that Intel's compiler writes. Nothing here touches a card.
+//!
+//! The format is in intel/intel-graphics-compiler `IGC/ZEBinWriter/zebin/spec/elf.md` and
+//! `zeinfo.md`. Where they are silent, this follows intel/compute-runtime
+//! `device_binary_format/zebin/` and `compiler_interface/linker.cpp`.
+
+mod info;
+mod layout;
+mod link;
+mod target;
+#[cfg(test)]
+mod tests;
+
+use object::elf::{self, FileHeader64};
+use object::read::archive::ArchiveFile;
+use object::read::elf::{FileHeader, SectionHeader};
+use object::{LittleEndian as Le, SectionIndex};
+use tilewright_ring::Generation;
+
+pub use layout::{Argument, ArgumentKind};
+pub(crate) use layout::{ImplicitArguments, KernelLayout, Late, PIPE_BYTES, Piece, Segment};
+pub(crate) use link::Program;
+
+use crate::error::ensure;
+use crate::{Error, ErrorKind, Result};
+
+/// The largest file that is read.
+const MAX_FILE_BYTES: usize = 1 << 30;
+const EM_INTELGT: u16 = 205;
+const ZE_INFO_SECTION: u32 = 0xff00_0011;
+const SPIRV_MAGIC: [u8; 4] = 0x0723_0203_u32.to_le_bytes();
+
+type Sections<'a> = object::read::elf::SectionTable<'a, FileHeader64<Le>>;
+
+/// The kernels, code and data of the zebin in `file`, for a GPU of `generation`. Of an archive of
+/// zebins for several GPUs, the first that fits is read.
+pub(crate) fn parse(file: &[u8], generation: Generation, code_padding: usize) -> Result<Program> {
+    ensure!(
+        file.len() <= MAX_FILE_BYTES,
+        Limit,
+        "the module has {} bytes, and the limit is {MAX_FILE_BYTES}",
+        file.len()
+    );
+    let file = match file.starts_with(&object::archive::MAGIC) {
+        true => member_for(file, generation)?,
+        false => file,
+    };
+    let sections = sections(file, generation)?;
+    let notes = target::Notes::read(file, &sections)?;
+    notes.check(generation)?;
+
+    let info = sections
+        .iter()
+        .find(|section| section.sh_type(Le).0 == ZE_INFO_SECTION)
+        .ok_or_else(|| damaged("it has no .ze_info section"))?;
+    let info = info::parse(info.data(Le, file).map_err(damaged)?)?;
+    let kernels = layout::of_all(&info, &notes, generation);
+    Program::new(file, &sections, kernels, code_padding)
+}
+
+fn sections(file: &[u8], generation: Generation) -> Result<Sections<'_>> {
+    let cure = target::compile_command(generation);
+    ensure!(
+        !file.starts_with(&SPIRV_MAGIC),
+        InvalidModule,
+        "the module is SPIR-V, not a zebin; compile it with `{cure} -spirv_input`"
+    );
+    ensure!(
+        file.starts_with(&elf::ELFMAG),
+        InvalidModule,
+        "the module is not a zebin, since it is not an ELF file; make one with `{cure}`"
+    );
+    let header = FileHeader64::<Le>::parse(file).map_err(damaged)?;
+    ensure!(
+        header.e_machine(Le).0 == EM_INTELGT,
+        InvalidModule,
+        "the module is an ELF file, but not for an Intel GPU; make a zebin with `{cure}`"
+    );
+    header.sections(Le, file).map_err(damaged)
+}
+
+fn member_for(archive: &[u8], generation: Generation) -> Result<&[u8]> {
+    for member in ArchiveFile::parse(archive).map_err(damaged)?.members() {
+        let file = member
+            .and_then(|member| member.data(archive))
+            .map_err(damaged)?;
+        let fits = sections(file, generation)
+            .and_then(|sections| target::Notes::read(file, &sections)?.check(generation));
+        if fits.is_ok() {
+            return Ok(file);
+        }
+    }
+    Err(ErrorKind::InvalidModule.because(format_args!(
+        "the archive has no zebin for this {generation} GPU; make one with `{}`",
+        target::compile_command(generation)
+    )))
+}
+
+fn section_name<'a>(sections: &Sections<'a>, index: SectionIndex) -> Result<&'a [u8]> {
+    let section = sections.section(index).map_err(damaged)?;
+    sections.section_name(Le, section).map_err(damaged)
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    ErrorKind::InvalidModule.because(format_args!(
+        "the zebin is truncated or damaged ({cause}); compile or copy it again"
+    ))
+}
