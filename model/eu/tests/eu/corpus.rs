@@ -4,14 +4,19 @@ use std::path::PathBuf;
 
 use tilewright_corpus::{Family, Source};
 
+use crate::kernel_folders;
 use crate::rig::Launch;
 
 /// `TILEWRIGHT_KERNELS` names a folder of other kernels and results to run instead.
 fn sources() -> Vec<Source> {
-    match std::env::var_os("TILEWRIGHT_KERNELS") {
-        Some(folder) => Source::under(&PathBuf::from(folder)).unwrap(),
-        None => Source::corpus().unwrap(),
-    }
+    let folders = match std::env::var_os("TILEWRIGHT_KERNELS") {
+        Some(folder) => vec![PathBuf::from(folder)],
+        None => kernel_folders().into(),
+    };
+    folders
+        .iter()
+        .flat_map(|folder| Source::under(folder).unwrap())
+        .collect()
 }
 
 fn matches_pocl(family: Family) {

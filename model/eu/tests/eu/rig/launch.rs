@@ -16,13 +16,14 @@ const BUDGET: u64 = 200_000_000;
 pub struct Launch {
     pub ram: Ram,
     pub dispatch: Dispatch,
-    generation: Generation,
+    pub generation: Generation,
+    /// The offset of the scratch surface state.
+    pub scratch_surface: u32,
     groups: [u32; 3],
     /// Each thread's dispatch mask.
     masks: Vec<u32>,
     indirect_data: u32,
     inline_data: Vec<u8>,
-    scratch_surface: u32,
     outputs: Vec<(u64, usize)>,
 }
 
@@ -103,12 +104,12 @@ impl Launch {
         }
     }
 
-    /// Runs every group to its end, and counts the instructions.
+    /// Runs every group to its end, the last one first, and counts the instructions.
     pub fn run(&mut self) -> Result<u64, Error> {
         let mut eu = Eu::new(self.generation);
         let mut group = WorkGroup::new(self.generation, &self.dispatch);
         let mut instructions = 0;
-        for index in 0..self.groups.iter().product() {
+        for index in (0..self.groups.iter().product()).rev() {
             self.fill(&mut group, index);
             let progress = eu.run(&mut group, &mut self.ram, BUDGET)?;
             assert_eq!(progress.status, Status::Ended);
