@@ -8,7 +8,7 @@ use object::{LittleEndian as Le, SectionIndex, SymbolIndex, elf};
 use tilewright_ring::GpuAddress;
 
 use super::layout::{KernelLayout, Kernels};
-use super::{Sections, damaged, section_name};
+use super::{Sections, damaged};
 use crate::error::ensure;
 use crate::{ErrorKind, Result};
 
@@ -138,7 +138,7 @@ impl Program {
     ) -> Result<()> {
         let mut by_name = HashMap::new();
         for (index, section) in sections.enumerate() {
-            let name = section_name(sections, index)?;
+            let name = sections.section_name(Le, section).map_err(damaged)?;
             if name != b".text" && !name.starts_with(b".text.") {
                 continue;
             }

@@ -11,10 +11,10 @@ mod target;
 #[cfg(test)]
 mod tests;
 
+use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64};
 use object::read::archive::ArchiveFile;
 use object::read::elf::{FileHeader, SectionHeader};
-use object::{LittleEndian as Le, SectionIndex};
 use tilewright_ring::Generation;
 
 pub use layout::{Argument, ArgumentKind};
@@ -94,11 +94,6 @@ fn member_for(archive: &[u8], generation: Generation) -> Result<&[u8]> {
         "the archive has no zebin for this {generation} GPU; make one with `{}`",
         target::compile_command(generation)
     )))
-}
-
-fn section_name<'a>(sections: &Sections<'a>, index: SectionIndex) -> Result<&'a [u8]> {
-    let section = sections.section(index).map_err(damaged)?;
-    sections.section_name(Le, section).map_err(damaged)
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
