@@ -219,7 +219,7 @@ impl Event {
     fn look_at_word(&self, point: Option<&Point>) -> Result<bool> {
         match (self.kind(), point) {
             (Kind::Resettable(_), _) => {
-                Ok(self.flag("query")?.load(Ordering::Acquire) == SET.into())
+                Ok(self.flag("query")?.load(Ordering::Acquire) == u64::from(SET))
             }
             (Kind::Aggregated { word, .. }, _) => match word.seen_by_host() {
                 Some(is_complete) => Ok(is_complete),
