@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::os::fd::OwnedFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -287,7 +288,8 @@ impl Shared {
         let mut nap = SHORTEST_NAP;
         let mut napped = Duration::ZERO;
         loop {
-            match device.step(std::mem::take(&mut napped)) {
+            let step = AssertUnwindSafe(|| device.step(std::mem::take(&mut napped)));
+            match catch_unwind(step).unwrap_or_else(|_| device.break_down()) {
                 Activity::Working => {
                     nap = SHORTEST_NAP;
                     MutexGuard::bump(&mut device);
@@ -316,7 +318,7 @@ impl Drop for Owner {
         }
         self.shared.device.lock().power_off();
         self.shared.wake.notify_one();
-        // A panic of the thread has been printed already.
+
         let _ = thread.map(JoinHandle::join);
     }
 }

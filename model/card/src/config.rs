@@ -96,7 +96,8 @@ impl Config {
             device_id: product.device_id,
             revision: product.revision,
             tiles: product.tiles,
-            vram_bytes: product.vram_bytes,
+            // Unless an option sets it, this follows the number of tiles.
+            vram_bytes: 0,
             bar_bytes: None,
             cores: u64::MAX >> (64 - product.xe_cores),
             engines: product.engines().collect(),
@@ -252,12 +253,14 @@ impl FromStr for Config {
             config.apply(option).map_err(blame(option))?;
         }
         config.match_quadrants().map_err(blame(text))?;
-        // A tile's base is a 7-bit count of GiB (Linux xe `xe_vram.c`).
-        let last_base = |config: &Self| config.total_vram_bytes() - config.vram_bytes;
-        if config.vram_bytes == product.map_or(0, |p| p.vram_bytes) && config.tiles == 4 {
-            config.vram_bytes = 32 * GIB;
+        if config.vram_bytes == 0 {
+            config.vram_bytes = config
+                .product
+                .vram_bytes
+                .min(128 * GIB / u64::from(config.tiles));
         }
-        if last_base(&config) >= 128 * GIB {
+        // A tile's base is a 7-bit count of GiB (Linux xe `xe_vram.c`).
+        if config.total_vram_bytes() - config.vram_bytes >= 128 * GIB {
             return Err(blame(text)("four tiles have at most 42GiB each".into()));
         }
         Ok(config)

@@ -22,6 +22,8 @@ use crate::{Bar, Config, Counters, Error, Fault, Mistake, Violation};
 const REGISTER_BYTES: u64 = 4 << 20;
 /// A page that ignores writes, which user space uses as a barrier (Linux xe `xe_device.c`).
 const BARRIER_PAGE: u64 = 0x7f_f000;
+/// What that page reads as (IGT `tests/intel/xe_mmap.c`).
+const HOLE: u32 = 0xdead_beef;
 /// Wa_22019338487 (Linux xe `xe_ggtt.c`).
 const MAX_GGTT_BURST_BYTES: u64 = 1100 * 8;
 /// What a register read costs in model time.
@@ -243,7 +245,7 @@ impl Device {
             self.tiles[tile].read(&mut self.board, within as u32)
         } else {
             self.check_hole(offset);
-            0
+            HOLE
         }
     }
 
@@ -357,6 +359,16 @@ impl Device {
 
     pub fn power_off(&mut self) {
         self.activity = Activity::Off;
+    }
+
+    /// A step has panicked. A dead card with a running clock fails its driver instead of hanging it.
+    pub fn break_down(&mut self) -> Activity {
+        self.violation(
+            Mistake::NotImplemented.with("the model panicked, which is a bug in the model"),
+        );
+        self.board.faults.set(Fault::StopsAnswering, true);
+        self.set_activity(Activity::Idle);
+        Activity::Idle
     }
 
     /// Stops the clock at once, lest it run on while the thread waits for a processor.

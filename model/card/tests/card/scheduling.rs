@@ -1,0 +1,182 @@
+//! GuC's scheduler.
+
+use std::time::Duration;
+
+use tilewright_model::Mistake;
+
+use crate::host::*;
+
+const QUANTUM: u32 = 0x2001;
+const TIMEOUT: u32 = 0x2002;
+const PRIORITY: u32 = 0x2003;
+const STARTED: u32 = DATA + 0x100;
+const DONE: u32 = DATA + 0x200;
+
+/// Starts context 0, and waits until it is blocked on `DATA`.
+fn block(host: &mut Host, prologue: &[u32], policies: &[(u32, u32)]) {
+    host.register(0, COPY);
+    for (key, value) in policies {
+        host.set_policy(0, *key, *value);
+    }
+    host.append(
+        0,
+        &[
+            prologue,
+            &store(STARTED, 1),
+            &wait(DATA, 1),
+            &store(DONE, 1),
+        ],
+    );
+    host.set_mode(0, 1);
+    host.await_value(STARTED, 1);
+}
+
+/// Lets the scheduler take a few more turns.
+fn settle(host: &mut Host) {
+    for _ in 0..8 {
+        assert_eq!(host.request(0x3004, &[1]), SUCCESS);
+    }
+}
+
+#[test]
+fn a_context_lives_from_registration_to_deregistration() {
+    let mut host = Host::booted("b580");
+    block(&mut host, &[], &[]);
+    host.set_mode(0, 0);
+    host.poke(DATA, &[1]);
+    settle(&mut host);
+    assert_eq!(host.peek(DONE), 0, "a disabled context does not run");
+    host.set_mode(0, 1);
+    host.await_value(DONE, 1);
+
+    host.append(0, &[&store(DONE, 2)]);
+    host.send(0x1000, &[0]);
+    host.await_value(DONE, 2);
+    host.set_mode(0, 0);
+    host.send(0x4503, &[0]);
+    assert_eq!(host.event(0x4600), [0]);
+    host.register(0, COMPUTE);
+}
+
+#[test]
+fn a_signaller_gets_the_engine_when_the_timeslice_ends() {
+    let mut host = Host::booted("b580");
+    host.card.hold_clock(true);
+    block(&mut host, &[], &[(QUANTUM, 10_000_000)]);
+    host.start(1, COPY, &[&store(DATA, 1)]);
+    settle(&mut host);
+    assert_eq!(host.peek(DATA), 0);
+    host.card.advance_clock(Duration::from_secs(10));
+    host.await_value(DONE, 1);
+    assert_eq!(host.card.counters().preemptions, 1);
+}
+
+#[test]
+fn only_a_more_urgent_context_preempts_an_endless_timeslice() {
+    let mut host = Host::booted("b580");
+    block(&mut host, &[], &[(QUANTUM, 0), (PRIORITY, 2)]);
+    host.start(1, COPY, &[&store(DATA, 1)]);
+    host.card.advance_clock(Duration::from_secs(10));
+    settle(&mut host);
+    assert_eq!(host.peek(DATA), 0);
+    host.set_policy(1, PRIORITY, 1);
+    host.await_value(DONE, 1);
+}
+
+#[test]
+fn with_dynamic_inhibit_blocked_contexts_give_way() {
+    let mut host = Host::booted("b580");
+    host.poke(DATA + 0x1000, &[0x4003 << 16]);
+    assert_eq!(host.request(0x550e, &[DATA + 0x1000, 0, 1]), SUCCESS);
+    host.card.hold_clock(true);
+    block(&mut host, &[], &[(QUANTUM, 0), (PRIORITY, 0)]);
+    // Each waits for the one that starts after it.
+    for context in 1..8 {
+        host.start(
+            context,
+            COPY,
+            &[
+                &wait(DATA + 4 * context, 1),
+                &store(DATA + 4 * (context - 1), 1),
+            ],
+        );
+    }
+    host.poke(DATA + 4 * 7, &[1]);
+    host.await_value(DONE, 1);
+}
+
+#[test]
+fn a_context_that_will_not_yield_is_reset_and_its_rival_runs() {
+    let mut host = Host::booted("b580");
+    host.card.hold_clock(true);
+    block(
+        &mut host,
+        &[ARBITRATION_OFF],
+        &[(QUANTUM, 1), (TIMEOUT, 10_000_000)],
+    );
+    host.card.advance_clock(Duration::from_millis(1));
+    host.start(1, COPY, &[&store(DONE, 2)]);
+    host.card.advance_clock(Duration::from_secs(9));
+    settle(&mut host);
+    assert_eq!(host.card.counters().engine_resets, 0);
+    host.card.advance_clock(Duration::from_secs(1));
+    assert_eq!(host.event(0x1008), [0]);
+    host.caught(Mistake::AssumedPreemption, "arbitration");
+    host.await_value(DONE, 2);
+    host.send(0x4503, &[0]);
+    assert_eq!(host.event(0x4600), [0]);
+}
+
+/// `MI_STORE_DATA_IMM` to an address that the context does not map.
+const WILD_STORE: [u32; 4] = [0x20 << 23 | 2, 0x5000, 0x12, 0];
+
+#[test]
+fn a_fault_is_catastrophic_without_fault_queues() {
+    let mut host = Host::booted("b580");
+    host.start(4, COPY, &[&WILD_STORE]);
+    assert_eq!(host.event(0x6000), [4]);
+    assert_eq!(host.event(0x1008), [4]);
+}
+
+#[test]
+fn a_fault_is_retried_until_the_host_gives_up() {
+    let mut host = Host::prepared("b580");
+    host.add_fault_queues();
+    host.boot();
+    host.start(4, COMPUTE, &[&WILD_STORE]);
+    for unserved in [0, 2] {
+        let fault = host.event(0x6002);
+        assert_eq!([fault[0] >> 19, fault[2], fault[3]], [5 << 6, 0x5001, 0x12]);
+        assert_eq!(host.card.counters().engine_resets, 0);
+        host.send(0x6003, &[1 << 10 | unserved | 1, 5 << 13]);
+    }
+    assert_eq!(host.event(0x6000), [4]);
+    assert_eq!(host.event(0x1008), [4]);
+}
+
+#[test]
+fn a_paused_card_does_nothing_until_it_resumes() {
+    let mut host = Host::booted("b580");
+    block(&mut host, &[], &[]);
+    host.card.pause();
+    host.poke(DATA, &[1]);
+    std::thread::sleep(Duration::from_millis(5));
+    assert_eq!(host.peek(DONE), 0);
+    host.card.resume();
+    host.await_value(DONE, 1);
+}
+
+#[test]
+fn a_waiting_ring_is_released_without_a_register_access() {
+    let mut host = Host::booted("b580");
+    block(&mut host, &[], &[]);
+    let (before, start) = (host.card.counters(), host.card.now());
+    eventually(|| host.card.now() > start + Duration::from_millis(10));
+    host.poke(DATA, &[1]);
+    host.await_value(DONE, 1);
+    let after = host.card.counters();
+    assert_eq!(
+        (after.register_reads, after.register_writes),
+        (before.register_reads, before.register_writes)
+    );
+}
