@@ -140,6 +140,12 @@ impl Engines {
         self.streamers[index].request_preemption();
     }
 
+    /// Lets any context be switched out on a failed wait, whatever its image says, as GuC does
+    /// when the host opts in.
+    pub fn ignore_switch_inhibit(&mut self, ignore: bool) {
+        self.tile.ignores_switch_inhibit = ignore;
+    }
+
     /// Abandons the engine's work without saving it, and resets the engine's registers.
     pub fn reset(&mut self, engine: EngineId) {
         let index = self.index(engine);

@@ -36,6 +36,7 @@ pub(crate) struct Tile {
     pub compression: CompressionState,
     pub counters: Counters,
     pub rng: SmallRng,
+    pub ignores_switch_inhibit: bool,
     /// Stores that overtook work which is still unfinished, each with its engine's index.
     pub early_stores: FxHashMap<Physical, usize>,
     /// The timestamp last saved in each context image, which tells a new image from an old one.
@@ -55,6 +56,7 @@ impl Tile {
             compression: CompressionState::default(),
             counters: Counters::default(),
             rng: SmallRng::seed_from_u64(seed),
+            ignores_switch_inhibit: false,
             early_stores: FxHashMap::default(),
             saved_timestamps: FxHashMap::default(),
             platform,

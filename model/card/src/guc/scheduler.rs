@@ -209,6 +209,7 @@ impl Scheduler {
 
     /// Loads an idle engine with the first of the most urgent contexts.
     fn fill(&mut self, around: &mut Surroundings, engine: EngineId) {
+        around.engines.ignore_switch_inhibit(self.dynamic_inhibit);
         if self.running.contains_key(&engine) {
             return;
         }
@@ -287,7 +288,7 @@ impl Scheduler {
             Status::Faulted(_) => return self.fail(around, engine, run),
             Status::Blocked { may_switch } => {
                 run.blocked = true;
-                gives_way = run.hold.is_none() && (may_switch || self.dynamic_inhibit);
+                gives_way = run.hold.is_none() && may_switch;
             }
             Status::Busy => run.blocked = false,
         }

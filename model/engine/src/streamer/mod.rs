@@ -223,8 +223,9 @@ impl Streamer {
         if flow == Flow::Poll {
             self.check_wait_can_yield(port);
             if !self.has_work() {
+                let inhibited = port.registers().get(registers::CONTEXT_CONTROL).bit(3);
                 let may_switch =
-                    self.arbitration && !port.registers().get(registers::CONTEXT_CONTROL).bit(3);
+                    self.arbitration && (port.tile.ignores_switch_inhibit || !inhibited);
                 return Ok(Some(Status::Blocked { may_switch }));
             }
             if self.ordering.holds_work_back(port) {

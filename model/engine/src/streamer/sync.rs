@@ -6,7 +6,7 @@ use super::{Flow, Streamer};
 use crate::command::{Bits, qword};
 use crate::memory::Address;
 use crate::port::{Port, Result, hang};
-use crate::{Access, EngineClass, Mistake, interrupt};
+use crate::{Access, EngineClass, Generation, Mistake, interrupt};
 
 /// `PIPE_CONTROL` flags that need a 3D pipeline (Linux xe `PIPE_CONTROL_3D_ENGINE_FLAGS`).
 const FLAGS_3D: u32 =
@@ -223,10 +223,12 @@ impl Streamer {
     }
 
     pub(super) fn pipe_control(&mut self, port: &mut Port, dw: &[u32]) -> Result<Flow> {
-        if port.engine.class == EngineClass::Compute && dw[1] & FLAGS_3D != 0 {
+        // On DG2, xe flushes the depth cache on compute engines too (Wa_14016712196).
+        let flags_3d = dw[1] & FLAGS_3D & !u32::from(port.generation == Generation::Dg2);
+        if port.engine.class == EngineClass::Compute && flags_3d != 0 {
             return hang(
                 Mistake::IllegalCommand,
-                format!("the flags {:#x} need a 3D pipeline", dw[1] & FLAGS_3D),
+                format!("the flags {flags_3d:#x} need a 3D pipeline"),
             );
         }
         let (stalls, operation) = (dw[1].bit(20), dw[1].bits(14, 15));
