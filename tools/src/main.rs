@@ -1,3 +1,93 @@
-//! The tilewright command.
+//! The `tilewright` command.
 
-fn main() {}
+mod argument;
+mod cards;
+mod demo;
+mod files;
+mod info;
+mod number;
+mod report;
+mod run;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser, Subcommand};
+use tilewright_runtime::ErrorKind;
+use tracing::level_filters::LevelFilter;
+
+use crate::cards::Cards;
+use crate::report::Format;
+
+/// Runs kernels on Intel discrete GPUs from user space, or on a software model of one.
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 done, 1 failed, 2 wrong usage.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the report as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Log to standard error: once for the steps, twice for detail, three times for everything
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
+    #[command(flatten)]
+    cards: Cards,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Boot a card, multiply two matrices on it, sum the product and check both
+    Demo(demo::Demo),
+    /// Run one kernel of a zebin on files
+    Run(run::Run),
+    /// Show each card: its identity, tiles, engines and memory
+    Info,
+}
+
+/// A mistake on the command line that the parser cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+fn main() -> ExitCode {
+    let Arguments {
+        command,
+        json,
+        verbose,
+        cards,
+    } = Arguments::parse();
+    start_logging(verbose);
+    let format = if json { Format::Json } else { Format::Text };
+    let outcome = match command {
+        Command::Demo(demo) => demo.run(&cards, format),
+        Command::Run(run) => run.run(&cards, format),
+        Command::Info => info::show(&cards, format),
+    };
+    let Err(error) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    // If standard error is closed too, the status is all that is left to say.
+    let _ = writeln!(io::stderr(), "error: {error:#}");
+    let kind = error
+        .downcast_ref::<tilewright_runtime::Error>()
+        .map(|error| error.kind());
+    let misused = error.is::<Usage>() || kind == Some(ErrorKind::InvalidOption);
+    ExitCode::from(if misused { 2 } else { 1 })
+}
+
+fn start_logging(verbosity: u8) {
+    let level = match verbosity {
+        0 => LevelFilter::WARN,
+        1 => LevelFilter::INFO,
+        2 => LevelFilter::DEBUG,
+        _ => LevelFilter::TRACE,
+    };
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(level)
+        .with_target(verbosity > 0)
+        .without_time()
+        .log_internal_errors(false)
+        .init();
+}

@@ -1,0 +1,114 @@
+//! The options that choose cards and say how they are booted.
+
+use std::env;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use tilewright_control::{HardwareOptions, parse_limit};
+use tilewright_runtime::{Device, Driver, DriverOptions, ErrorKind};
+
+use crate::Usage;
+
+const FALLBACK: &str = "model:b580";
+
+/// A time limit, or none. The alias keeps clap from taking the `Option` for its own.
+type Limit = Option<Duration>;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cards")]
+pub struct Cards {
+    /// Comma-separated PCI addresses, model:b580, model:a770, model:max1550 or daemon:SOCKET
+    /// [env: TILEWRIGHT_DEVICE] [default: each Intel GPU bound to vfio-pci, else model:b580]
+    #[arg(long, global = true, value_name = "LIST")]
+    device: Option<String>,
+    /// The GuC image: plain, .xz or .zst [env: TILEWRIGHT_FIRMWARE] [default: the system's]
+    #[arg(long, global = true, value_name = "FILE")]
+    firmware: Option<PathBuf>,
+    /// How long work may run without yielding, such as 250ms, 10s or off [env: TILEWRIGHT_WATCHDOG]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_limit)]
+    watchdog: Option<Limit>,
+    /// Treat the card as bmg, pvc or dg2, whatever its PCI ID [env: TILEWRIGHT_PLATFORM]
+    #[arg(long, global = true, value_name = "NAME")]
+    platform: Option<String>,
+    /// Choose workarounds for this stepping, such as B0 [env: TILEWRIGHT_STEPPING]
+    #[arg(long, global = true, value_name = "NAME")]
+    stepping: Option<String>,
+    /// Switch single workarounds on (+NAME) or off (-NAME) [env: TILEWRIGHT_WORKAROUNDS]
+    #[arg(
+        long,
+        global = true,
+        value_name = "LIST",
+        allow_hyphen_values = true,
+        alias = "workaround"
+    )]
+    workarounds: Vec<String>,
+}
+
+impl Cards {
+    /// The environment's options, with the command line's on top.
+    pub fn options(&self) -> Result<DriverOptions> {
+        let mut options = DriverOptions::from_env()?;
+        options.devices = self.device.clone().or(options.devices);
+        options.card.firmware = self.firmware.clone().or(options.card.firmware);
+        options.card.watchdog = self.watchdog.unwrap_or(options.card.watchdog);
+        options.card.hardware = self.hardware()?;
+        Ok(options)
+    }
+
+    fn hardware(&self) -> Result<HardwareOptions, Usage> {
+        let workarounds = Some(self.workarounds.join(",")).filter(|list| !list.is_empty());
+        let flags = [
+            ("TILEWRIGHT_PLATFORM", "--platform", &self.platform),
+            ("TILEWRIGHT_STEPPING", "--stepping", &self.stepping),
+            ("TILEWRIGHT_WORKAROUNDS", "--workarounds", &workarounds),
+        ];
+        let variable = |name: &str| {
+            let flag = flags.iter().find(|(variable, ..)| *variable == name);
+            flag.and_then(|&(.., value)| value.clone())
+                .or_else(|| env::var(name).ok())
+        };
+        // The environment has been checked already, so a mistake is in a flag.
+        HardwareOptions::from_variables(variable).map_err(|error| {
+            Usage(
+                flags
+                    .iter()
+                    .fold(error.to_string(), |text, (variable, flag, _)| {
+                        text.replace(variable, flag)
+                    }),
+            )
+        })
+    }
+
+    /// Boots the cards. The model stands in only if none was asked for and none is found.
+    pub fn open(&self) -> Result<Driver> {
+        let mut options = self.options()?;
+        match Driver::open(&options) {
+            Err(error) if error.kind() == ErrorKind::NoDevice && options.devices.is_none() => {
+                let _ = writeln!(
+                    io::stderr(),
+                    "note: no Intel GPU is bound to vfio-pci; using the software model, {FALLBACK}"
+                );
+                options.devices = Some(FALLBACK.into());
+                Ok(Driver::open(&options)?)
+            }
+            opened => Ok(opened?),
+        }
+    }
+
+    /// The first device listed. Another never takes the place of a card that failed.
+    pub fn first_device(&self) -> Result<Device> {
+        let driver = self.open()?;
+        require_all(&driver)?;
+        Ok(driver.devices()[0].clone())
+    }
+}
+
+/// Fails if any card did. The driver has already logged why.
+pub fn require_all(driver: &Driver) -> Result<()> {
+    match driver.failures().len() {
+        0 => Ok(()),
+        count => bail!("{count} of the cards failed to open; name only working ones with --device"),
+    }
+}
