@@ -179,8 +179,7 @@ impl Run {
                 }
                 Argument::Local(_) => parameter.kind() == ArgumentKind::Local,
                 Argument::Value(bytes) => {
-                    parameter.kind() == ArgumentKind::Value
-                        && parameter.size() as usize == bytes.len()
+                    parameter.kind() == ArgumentKind::Value && parameter.size() == bytes.len()
                 }
             };
             ensure!(
