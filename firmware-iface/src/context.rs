@@ -23,7 +23,6 @@ const RING_BYTES: usize = 16 << 10;
 // Places in the image's status page.
 const SCRATCH_OFFSET: u32 = 0xd0;
 const LAST_JOB_OFFSET: usize = 512;
-const STARTED_JOB_OFFSET: usize = 520;
 const ENGINE_ID_OFFSET: usize = 1024;
 
 /// The address space that a context's batches run in.
@@ -163,7 +162,7 @@ impl Context {
         self.memory.address().get() + (RING_BYTES + offset) as u32
     }
 
-    /// Puts `commands` in the ring, between invalidating the engine's caches and flushing them.
+    /// Puts `commands` in the ring, after invalidating the engine's caches.
     /// [`Guc::submit`] then runs them. Fewer than [`Self::MAX_JOBS`] must be unfinished.
     ///
     /// # Panics
@@ -174,35 +173,26 @@ impl Context {
             "the job does not fit the ring"
         );
         self.jobs = self.jobs.wrapping_add(1);
-        let note = |offset| {
-            Write::Value(
-                Address::Global(self.image_address(offset)),
-                self.jobs.into(),
-            )
-        };
+        let last_job = Address::Global(self.image_address(LAST_JOB_OFFSET));
+        let note_end = Write::Value(last_job, self.jobs.into());
+        let has_pipeline = self.engine.class != EngineClass::Copy;
 
         let mut job = Vec::new();
-        job.extend(command::preparser(false));
-        if self.engine.class == EngineClass::Copy {
-            job.extend(
-                FlushDw::new()
-                    .with_tlb_invalidate(true)
-                    .encode(note(STARTED_JOB_OFFSET)),
-            );
-        } else {
+        if has_pipeline {
+            job.extend(command::preparser(false));
             job.extend(self.invalidate_pipeline());
+            job.extend(command::preparser(true));
         }
-        job.extend(command::preparser(true));
         job.extend(commands);
         // A switch between the work and its number would only delay the waiter.
         job.extend(command::arbitration(false));
-        if self.engine.class == EngineClass::Copy {
-            job.extend(FlushDw::new().encode(note(LAST_JOB_OFFSET)));
-        } else {
-            let flush = PipeControl::new()
+        if has_pipeline {
+            let stall = PipeControl::new()
                 .with_stall(true)
                 .with_flush_enable(self.has_3d_pipeline());
-            job.extend(flush.encode(note(LAST_JOB_OFFSET)));
+            job.extend(stall.encode(note_end));
+        } else {
+            job.extend(FlushDw::new().encode(note_end));
         }
         job.extend(command::arbitration(true));
         job.extend(command::ARBITRATION_POINT);
@@ -227,7 +217,6 @@ impl Context {
             .with_texture_invalidate(self.has_3d_pipeline())
             .with_constant_invalidate(true)
             .with_state_invalidate(true)
-            .with_tlb_invalidate(true)
             .with_stall(true)
             .with_store_data_index(true)
             .encode(Write::Value(scratch, 0))

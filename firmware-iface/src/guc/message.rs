@@ -207,7 +207,7 @@ impl Request {
                     PREEMPTION_TIMEOUT,
                     policy.preemption_timeout.map_or(0, microseconds),
                 ],
-                [CLOCK_REQUEST, 0],
+                [CLOCK_REQUEST, u32::from(policy.low_latency) << 28],
             ]
             .concat(),
             Self::SetPreemptionTimeout(id, timeout) => {

@@ -42,6 +42,8 @@ pub struct Policy {
     pub timeslice: Duration,
     /// How long it may take to yield before GuC resets its engine. `None` is for ever.
     pub preemption_timeout: Option<Duration>,
+    /// Whether SLPC raises the clock as soon as it runs.
+    pub low_latency: bool,
 }
 
 impl Policy {
@@ -50,6 +52,7 @@ impl Policy {
         priority: Priority::Normal,
         timeslice: Duration::from_millis(1),
         preemption_timeout: Some(Duration::from_millis(640)),
+        low_latency: false,
     };
 }
 

@@ -66,6 +66,7 @@ impl Clearer {
             &context,
             Policy {
                 priority: Priority::Driver,
+                low_latency: true,
                 ..Policy::DEFAULT
             },
         )?;

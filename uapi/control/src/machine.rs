@@ -251,7 +251,7 @@ impl Machine {
         for &id in ids {
             let queue = scheduler.queue(session, id)?;
             // If GuC has failed, the tile's reset stops the queue.
-            let _ = queue.stop(&self.card.tiles[queue.tile].guc, self.now());
+            let _ = queue.stop(&self.card.tiles[queue.tile].guc);
         }
         self.wake_service();
         // The service thread's deadlines bound this wait.

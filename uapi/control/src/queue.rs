@@ -51,6 +51,25 @@ enum Goal {
     Stop,
 }
 
+/// A request whose answer GuC owes.
+#[derive(Clone, Copy)]
+struct Pending {
+    /// How long it may take. `None` is for ever.
+    patience: Option<Duration>,
+    /// When it was first seen unanswered. A reading from before the request would count against
+    /// GuC whatever time this thread lost in between.
+    since: Option<Duration>,
+}
+
+impl Pending {
+    fn within(patience: Option<Duration>) -> Option<Self> {
+        Some(Self {
+            patience,
+            since: None,
+        })
+    }
+}
+
 /// What [`Queue::advance`] found.
 #[derive(Default)]
 pub(crate) struct Findings {
@@ -70,8 +89,7 @@ pub(crate) struct Queue {
     doorbell: DoorbellView,
     gates: Option<[GpuAddress; 2]>,
     goal: Goal,
-    /// When the last request went to GuC and how long it may take, while GuC owes the answer.
-    pending: Option<(Duration, Option<Duration>)>,
+    pending: Option<Pending>,
     /// The doorbell's released and completed values, and when they last changed.
     progress: ([u64; 2], Duration),
     enabled_at: Duration,
@@ -150,11 +168,14 @@ impl Queue {
         parked
     }
 
-    pub fn stop(&mut self, guc: &Guc, now: Duration) -> firmware::Result<()> {
+    pub fn stop(&mut self, guc: &Guc) -> firmware::Result<()> {
         let was_running = self.goal == Goal::Run || self.pending.is_some();
         let was_stopping = std::mem::replace(&mut self.goal, Goal::Stop) == Goal::Stop;
-        if let Some((_, None)) = self.pending {
-            self.pending = Some((now, Some(RESPONSE_TIMEOUT)));
+        if self
+            .pending
+            .is_some_and(|pending| pending.patience.is_none())
+        {
+            self.pending = Pending::within(Some(RESPONSE_TIMEOUT));
         }
         match self.id {
             Some(id) if was_running && !was_stopping => guc.set_preemption_timeout(id, STOP_GRACE),
@@ -194,21 +215,24 @@ impl Queue {
             .incident
             .and_then(|incident| self.explain(incident, options));
         if findings.loss.is_some() {
-            self.stop(guc, now)?;
+            self.stop(guc)?;
         }
 
         let pending = self.pending.take();
         match (status.scheduling, self.goal) {
             (Scheduling::Enabling | Scheduling::Disabling | Scheduling::Deregistering, _) => {
                 self.pending = pending;
-                if let Some((since, Some(patience))) = pending
-                    && now.saturating_sub(since) > patience
+                if let Some(Pending {
+                    patience: Some(patience),
+                    since,
+                }) = &mut self.pending
+                    && now.saturating_sub(*since.get_or_insert(now)) > *patience
                 {
                     let state = status.scheduling;
                     let engine = self.context.engine();
                     return Err(guc.time_out(
                         format!("the end of {state:?} context {id} on {engine}"),
-                        patience,
+                        *patience,
                     ));
                 }
             }
@@ -224,17 +248,17 @@ impl Queue {
                 let time_to_yield = options
                     .watchdog
                     .or((self.goal == Goal::Stop).then_some(STOP_GRACE));
-                self.pending = Some((now, time_to_yield.map(|time| time + RESPONSE_TIMEOUT)));
+                self.pending = Pending::within(time_to_yield.map(|time| time + RESPONSE_TIMEOUT));
             }
             (Scheduling::Disabled, Goal::Run) => {
                 guc.enable(id)?;
-                self.pending = Some((now, Some(RESPONSE_TIMEOUT)));
+                self.pending = Pending::within(Some(RESPONSE_TIMEOUT));
                 self.enabled_at = now;
             }
             (Scheduling::Disabled, Goal::Park) => findings.parked = pending.is_some(),
             (Scheduling::Disabled, Goal::Stop) => {
                 guc.deregister(id)?;
-                self.pending = Some((now, Some(RESPONSE_TIMEOUT)));
+                self.pending = Pending::within(Some(RESPONSE_TIMEOUT));
             }
             (Scheduling::Deregistered, _) => {
                 self.id = None;

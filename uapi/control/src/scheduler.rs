@@ -150,7 +150,7 @@ impl Scheduler {
             return;
         };
         let guc = &tiles[queue.tile].guc;
-        if client.loss.is_some() && queue.stop(guc, now).is_err() {
+        if client.loss.is_some() && queue.stop(guc).is_err() {
             return;
         }
         let Ok(findings) = queue.advance(guc, now, options) else {

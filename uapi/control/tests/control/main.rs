@@ -2,5 +2,9 @@
 
 #![cfg(feature = "model")]
 
+mod boot;
+mod client;
 mod hardware;
 mod page_tables;
+mod queues;
+mod recovery;
