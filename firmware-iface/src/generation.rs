@@ -56,7 +56,11 @@ const BMG: Generation = Generation {
 
 impl Generation {
     pub fn of(identity: &Identity) -> &'static Self {
-        match identity.platform.family {
+        Self::of_family(identity.platform.family)
+    }
+
+    fn of_family(family: Family) -> &'static Self {
+        match family {
             Family::Dg2 => &DG2,
             Family::Pvc => &PVC,
             Family::Bmg => &BMG,
@@ -65,6 +69,6 @@ impl Generation {
 }
 
 /// The path of a card's GuC image below the system's firmware folder.
-pub fn firmware_name(identity: &Identity) -> &'static str {
-    Generation::of(identity).firmware
+pub fn firmware_name(family: Family) -> &'static str {
+    Generation::of_family(family).firmware
 }

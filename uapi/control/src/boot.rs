@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tilewright_firmware_iface::{
     self as firmware, GoldenContexts, Guc, HwConfig, Image, MinimalGuc, Power, pcode,
 };
-use tilewright_hal::{self as hal, Domains, Function, Identity, Tile};
+use tilewright_hal::{self as hal, Domains, Family, Function, Tile};
 use tilewright_protocol::{Error, Result};
 
 use crate::clear::Clearer;
@@ -48,7 +48,11 @@ impl BootedCard {
             .translate()?;
         // Identity, tiles, page attributes, fuses, VRAM and interrupts.
         let hal = hal::Card::probe(function).translate()?;
-        let firmware = Arc::new(find_firmware(connection, hal.identity(), options)?);
+        let firmware = Arc::new(find_firmware(
+            connection,
+            hal.identity().platform.family,
+            options,
+        )?);
         tracing::debug!("{firmware:?}");
 
         let mut card = Self {
@@ -157,11 +161,11 @@ impl BootedTile {
 }
 
 /// The file that the options name, else what comes with the bus, else the system's.
-fn find_firmware(connection: &Connection, identity: &Identity, options: &Options) -> Result<Image> {
+fn find_firmware(connection: &Connection, family: Family, options: &Options) -> Result<Image> {
     let image = match (&options.firmware, connection.stand_in_firmware.clone()) {
         (Some(path), _) => Image::read(path),
         (None, Some(bytes)) => Image::parse(bytes, "the model's stand-in"),
-        (None, None) => Image::find(firmware::firmware_name(identity)),
+        (None, None) => Image::find(firmware::firmware_name(family)),
     };
     image.map_err(|error| Error::Failed(error.to_string()))
 }

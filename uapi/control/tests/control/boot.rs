@@ -62,7 +62,10 @@ fn a_failed_boot_names_its_cause_and_leaves_the_card_usable() {
         model.card().inject(fault);
         let error =
             crate::client::skipping_waits(&model, || open(model.name(), &Options::default()));
-        let text = error.err().expect(fault.name()).to_string();
+        let text = error
+            .err()
+            .unwrap_or_else(|| panic!("booted despite {fault}"))
+            .to_string();
         assert!(text.contains(words), "{fault}: {text}");
         model.card().clear(fault);
     }
