@@ -93,6 +93,17 @@ impl State {
         }
     }
 
+    /// Xe2 saves a thread that it preempts to an area that the context must have named.
+    pub(super) fn require_thread_save_area(&self) -> Result<()> {
+        if self.get(StateCommand::ContextDataAddress).is_none() {
+            return hang(
+                Mistake::AssumedState,
+                "mid-thread preemption needs STATE_CONTEXT_DATA_BASE_ADDRESS first",
+            );
+        }
+        Ok(())
+    }
+
     pub(super) fn setup(&self, class: EngineClass) -> Result<Setup> {
         let missing = |what| {
             hang(

@@ -84,6 +84,10 @@ impl Walker {
         let resumed = dw[0].bits(15, 17) == RESUME;
         let next = if resumed { triple(PREEMPT_IDS) } else { first };
 
+        // Xe2 reversed this bit: before, it disables preemption.
+        if xe2 && descriptor[2].bit(20) {
+            state.require_thread_save_area()?;
+        }
         let needs = needs(port, descriptor, setup.large_grf)?;
         let mut bases = setup.bases;
         bases.binding_table = bases

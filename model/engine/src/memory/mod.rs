@@ -11,7 +11,7 @@ pub(crate) use tlb::Tlb;
 use walk::{Mapping, Miss, Walk};
 
 use crate::port::{Port, Result, Stop, hang};
-use crate::{Access, Mistake, PAGE_BYTES, PageFault, Physical, TraceEvent};
+use crate::{Access, Mistake, PAGE_BYTES, PageFault, Physical, Purpose, TraceEvent};
 
 /// A per-process address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -244,9 +244,11 @@ impl Port<'_> {
         }
     }
 
-    /// Explains a context's very first fault if its tables have the wrong number of levels.
+    /// Explains a fault on an address space's very first fetch if its tables have the wrong number of levels.
     fn check_table_depth(&mut self, space: Option<Ppgtt>, page: u64) -> Result<()> {
-        let Some(ppgtt) = space.filter(|_| !self.tile.tlb.holds_any(space)) else {
+        let Some(ppgtt) =
+            space.filter(|_| self.purpose == Purpose::Command && !self.tile.tlb.holds_any(space))
+        else {
             return Ok(());
         };
         let traits = self.traits();

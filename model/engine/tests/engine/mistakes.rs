@@ -376,6 +376,9 @@ fn assuming_free_preemption() {
 #[test]
 fn assuming_clean_or_persistent_state() {
     let assumed = Mistake::AssumedState;
+    let preemptible = |rig: &Rig| vec![rig.meet(1, 1, DATA, 0).describe(2, 1 << 20).dw];
+    rejects_compute(Bmg, preemptible, assumed, "mid-thread");
+
     let mut rig = Rig::bmg();
     rig.engines.reset(BCS);
     assert_eq!(rig.submit(BCS, &[]), Status::Hung);
