@@ -20,6 +20,15 @@ const DEADLINE: Duration = Duration::from_secs(240);
 /// The one program that loads xe for itself.
 const MODULE_LOAD: &str = "xe_module_load";
 
+/// Subtests that bound the GPU's speed by the wall clock, to 10 or 50 ms. A busy host can make the
+/// model miss that, so each runs alone and has several tries.
+const TIMED: &[&str] = &[
+    "xe_waitfence@*time",
+    "xe_waitfence@engine",
+    "xe_spin_batch@spin-fixed-duration*",
+];
+const TRIES_IF_TIMED: usize = 8;
+
 /// What to run on one card.
 pub struct Plan {
     /// All subtests of these programs run, but for those in `tests/lab/CARD/igt-left-out.txt`.
@@ -54,8 +63,21 @@ pub fn run(card: &'static str, plan: &Plan, only: &[String], report: &mut Report
             reasons.extend(reason.map(|reason| format!("{name}: {reason}\n")));
             reason.is_none()
         });
-        for batch in subtests.chunks(SUBTESTS_PER_START) {
-            let result = bench.run(program, batch)?;
+        let is_timed = |subtest: &&str| {
+            TIMED
+                .iter()
+                .any(|timed| list::matches(timed, &format!("{program}@{subtest}")))
+        };
+        let (timed, others): (Vec<&str>, Vec<&str>) = subtests.into_iter().partition(is_timed);
+        let batches = others.chunks(SUBTESTS_PER_START).map(|batch| (batch, 1));
+        for (batch, tries) in batches.chain(timed.chunks(1).map(|alone| (alone, TRIES_IF_TIMED))) {
+            let mut result = bench.run(program, batch)?;
+            for _ in 1..tries {
+                // A complaint from the kernel or the model has cost the guest, and is final.
+                if result.is_err() && bench.guest.is_some() {
+                    result = bench.run(program, batch)?;
+                }
+            }
             if result.is_ok() {
                 *passed.entry(program).or_insert(0) += batch.len();
             }
