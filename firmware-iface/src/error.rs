@@ -14,12 +14,12 @@ pub enum Error {
     Hal(#[from] tilewright_hal::Error),
     #[error(
         "the card's power controller is not ready after {waited:?}: PCODE_DATA0 should have bit 0 \
-         set, and the last answer was {status:#x} with status {error:#x}; power-cycle the card"
+         set and reads {status:#x}, and PCODE_MAILBOX reads {mailbox:#x}; power-cycle the card"
     )]
     PcodeNotReady {
         waited: Duration,
         status: u32,
-        error: u32,
+        mailbox: u32,
     },
     #[error(
         "GuC firmware of {needed} bytes does not fit the WOPCM region at {base:#x} of {size} bytes; \

@@ -14,6 +14,8 @@ pub(crate) struct Generation {
     /// Whether GuC can switch out a context whose semaphore wait fails while others are ready
     /// (`xe_guc.c`, `supports_dynamic_ics`).
     pub switches_on_failed_wait: bool,
+    /// Feature flags for GuC beyond xe's.
+    pub extra_features: u32,
     /// Whether the GT may sleep in RC6 (`xe_guc_rc.c`).
     pub sleeps: bool,
     /// The lowest clock to run at while active (`xe_guc_pc.c`, `BMG_MIN_FREQ`).
@@ -22,12 +24,16 @@ pub(crate) struct Generation {
     pub contexts: &'static Layout,
 }
 
+/// `GUC_CTL_ENABLE_RESET_ON_CAT` (intel-gpu-i915-backports `gt/uc/intel_guc_fwif.h`).
+const RESET_ON_MEMORY_ERROR: u32 = 1 << 8;
+
 // The file names are those of Linux xe `xe_uc_fw.c`, and for PVC of
 // intel-gpu-i915-backports `gt/uc/intel_uc_fw.c`.
 const DG2: Generation = Generation {
     firmware: "i915/dg2_guc_70.bin",
     shim_takes_mocs: false,
     switches_on_failed_wait: false,
+    extra_features: 0,
     sleeps: true,
     active_floor_mhz: 0,
     read_frequencies: power::dg2_frequencies,
@@ -38,6 +44,7 @@ const PVC: Generation = Generation {
     firmware: "i915/pvc_guc_70.33.0.bin",
     shim_takes_mocs: true,
     switches_on_failed_wait: true,
+    extra_features: RESET_ON_MEMORY_ERROR,
     sleeps: false,
     active_floor_mhz: 0,
     read_frequencies: power::pvc_frequencies,
@@ -48,6 +55,7 @@ const BMG: Generation = Generation {
     firmware: "xe/bmg_guc_70.bin",
     shim_takes_mocs: true,
     switches_on_failed_wait: true,
+    extra_features: 0,
     sleeps: true,
     active_floor_mhz: 1200,
     read_frequencies: power::xe2_frequencies,

@@ -16,27 +16,47 @@ const INIT_COMPLETE: u32 = 1;
 /// Training the memory can take minutes after power-on. Until then the mailbox may stay busy.
 const INIT_TIMEOUT: Duration = Duration::from_secs(180);
 
+/// After this long the user is told why nothing happens.
+const QUIET_WAIT: Duration = Duration::from_secs(3);
+
 /// Waits until pcode has brought the card up. Nothing else may be touched before.
 pub fn wait_until_ready(mmio: &Mmio) -> Result<()> {
-    let (mut status, mut error) = (0, 0);
-    let ready = poll(&**mmio.bus(), INIT_TIMEOUT, || -> Result<_> {
-        (status, error) = request(mmio, DGFX_PCODE_STATUS, GET_INIT_STATUS)?;
-        Ok((error == 0 && status & INIT_COMPLETE != 0).then_some(()))
-    })?;
-    ready.ok_or(Error::PcodeNotReady {
+    let (mut mailbox, mut status) = (0, 0);
+    let mut wait = |timeout| {
+        poll(&**mmio.bus(), timeout, || -> Result<_> {
+            (mailbox, status) = request(mmio, DGFX_PCODE_STATUS, GET_INIT_STATUS)?;
+            let failed = PCODE_MAILBOX::BUSY | PCODE_MAILBOX::COMMAND_OR_STATUS.mask();
+            Ok((mailbox & failed == 0 && status & INIT_COMPLETE != 0).then_some(()))
+        })
+    };
+    if wait(QUIET_WAIT)?.is_some() {
+        return Ok(());
+    }
+    tracing::warn!("the card's power controller is not ready; waiting up to {INIT_TIMEOUT:?}");
+    wait(INIT_TIMEOUT - QUIET_WAIT)?.ok_or(Error::PcodeNotReady {
         waited: INIT_TIMEOUT,
+        mailbox,
         status,
-        error,
     })
 }
 
-/// Runs one command, and returns its result and its error code.
+/// Tries one command, and returns the mailbox, which may still be busy, and the result.
 fn request(mmio: &Mmio, command: u32, argument: u32) -> Result<(u32, u32)> {
-    let wait_until_free = || mmio.wait(PCODE_MAILBOX, PCODE_MAILBOX::BUSY, 0, INIT_TIMEOUT);
-    wait_until_free()?;
-    mmio.write(PCODE_DATA0, argument)?;
-    mmio.write(PCODE_DATA1, 0)?;
-    mmio.write(PCODE_MAILBOX, PCODE_MAILBOX::BUSY | command)?;
-    let error = PCODE_MAILBOX::COMMAND_OR_STATUS.get(wait_until_free()?);
-    Ok((mmio.read(PCODE_DATA0)?, error))
+    const COMMAND_TIME: Duration = Duration::from_millis(100);
+    let bus = &**mmio.bus();
+    let mut mailbox = 0;
+    let mut becomes_free = || -> Result<bool> {
+        let free = poll(bus, COMMAND_TIME, || -> Result<_> {
+            mailbox = mmio.read_checked(PCODE_MAILBOX)?;
+            Ok((mailbox & PCODE_MAILBOX::BUSY == 0).then_some(()))
+        })?;
+        Ok(free.is_some())
+    };
+    if becomes_free()? {
+        mmio.write(PCODE_DATA0, argument)?;
+        mmio.write(PCODE_DATA1, 0)?;
+        mmio.write(PCODE_MAILBOX, PCODE_MAILBOX::BUSY | command)?;
+        becomes_free()?;
+    }
+    Ok((mailbox, mmio.read(PCODE_DATA0)?))
 }

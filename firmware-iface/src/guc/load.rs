@@ -89,7 +89,10 @@ impl Firmware {
         let identity = tile.identity();
         let (workarounds, features) = match self.stage {
             Stage::Minimal => (0, 0),
-            Stage::Full => (workaround_flags(tile), ENABLE_SLPC | ENABLE_LITE_RESTORE),
+            Stage::Full => (
+                workaround_flags(tile),
+                ENABLE_SLPC | ENABLE_LITE_RESTORE | Generation::of(identity).extra_features,
+            ),
         };
         let mut scratch = [0; 15];
         scratch[1..7].copy_from_slice(&[
@@ -229,7 +232,10 @@ fn workaround_flags(tile: &Tile) -> u32 {
             RCS_REGS_IN_CCS_REGS_LIST,
             needs(wa::WA_18020744125) && !has(EngineClass::Render),
         ),
-        (TSC_CHECK_ON_RC6, needs(wa::WA_14018913170)),
+        (
+            TSC_CHECK_ON_RC6,
+            needs(wa::WA_14018913170) || needs(wa::WA_13010778322),
+        ),
     ]
     .into_iter()
     .filter_map(|(flag, needed)| needed.then_some(flag))

@@ -22,6 +22,8 @@ macro_rules! behaviours {
 }
 
 behaviours! {
+    /// GuC checks its timestamp counter around RC6 (intel-gpu-i915-backports gt/uc/intel_guc.c).
+    WA_13010778322: PVC;
     /// GuC holds a compute engine's switch-out.
     WA_14014475959: DG2;
     /// GuC enables its timestamp check on RC6 entry.

@@ -81,20 +81,20 @@ fn hundreds_of_queues_share_an_engine_whatever_their_priority() {
     let bench = Bench::new("b580+bar=256MiB");
     let client = bench.client();
     let start = client.host(4096);
-    let mut awaited = start.address;
-    let mut rings = Vec::new();
-    // Each waits for the one before, which has a lower priority two times in three.
-    for priority in [Priority::Low, Priority::Normal, Priority::High]
+    let priorities = [Priority::High, Priority::Normal, Priority::Low]
         .into_iter()
-        .cycle()
-        .take(200)
-    {
-        let mut ring = client
+        .cycle();
+    let create = |priority| {
+        client
             .ring_with(EngineClass::Compute, |request| request.priority = priority)
-            .unwrap();
+            .unwrap()
+    };
+    let mut rings: Vec<_> = priorities.take(200).map(create).collect();
+    // Each waits for the one before, which often has a lower priority.
+    let mut awaited = start.address;
+    for ring in &mut rings {
         ring.submit(|encoder, batch| encoder.wait(batch, awaited, Compare::AtLeast, 1));
         awaited = ring.counter_address();
-        rings.push(ring);
     }
     assert!(rings.iter().all(|ring| ring.doorbell().completed() == 0));
     start.word(0).store(1, Ordering::Release);
