@@ -1,1 +1,205 @@
-//! Whole-system tests.
+//! What whole-system tests share: a booted model whose every violation fails the test.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tilewright_control::model::Plugged;
+use tilewright_protocol::Card;
+use tilewright_runtime::{
+    Append, Buffer, Context, Device, Driver, DriverOptions, Error, ErrorKind, Event, EventFlags,
+    Generation, Kernel, List, ListOptions, Module, Order, Recorder,
+};
+
+/// The result of a test.
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+/// The cards that every feature is tested on, unless `TILEWRIGHT_TEST_CARDS` lists others.
+const CARDS: &str = "b580";
+/// Long enough for work that wrongly ignores a wait to show itself.
+const GRACE: Duration = Duration::from_millis(15);
+/// Work that takes this long hangs, however busy the machine is.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The zebins of the source with this stem, for [`Rig::module`].
+#[macro_export]
+macro_rules! zebins {
+    ($stem:literal) => {
+        [
+            include_bytes!(concat!($stem, ".dg2.zebin")).as_slice(),
+            include_bytes!(concat!($stem, ".pvc.zebin")).as_slice(),
+            include_bytes!(concat!($stem, ".bmg.zebin")).as_slice(),
+        ]
+    };
+}
+
+/// Runs `test` on each card, freshly booted.
+pub fn each_card(test: impl Fn(&Rig) -> Outcome) -> Outcome {
+    cards().try_for_each(|card| test(&Rig::new(&card)?))
+}
+
+/// The models that features are tested on.
+pub fn cards() -> impl Iterator<Item = String> {
+    let list = std::env::var("TILEWRIGHT_TEST_CARDS").unwrap_or_else(|_| CARDS.into());
+    let cards: Vec<_> = list.split(',').map(str::to_owned).collect();
+    // Only a failing test's output is shown, and then this names its card.
+    cards.into_iter().inspect(|card| println!("on {card}"))
+}
+
+/// The kind of error that a call fails with.
+#[track_caller]
+pub fn kind<T>(result: Result<T, Error>) -> ErrorKind {
+    result.err().expect("the call should have failed").kind()
+}
+
+/// Checks that `event` does not complete by itself.
+#[track_caller]
+pub fn assert_pending(event: &Event) {
+    assert_eq!(event.wait_timeout(GRACE), Ok(false), "{event:?} came early");
+}
+
+/// Waits for `event`.
+#[track_caller]
+pub fn assert_completes(event: &Event) {
+    assert_eq!(
+        event.wait_timeout(PATIENCE),
+        Ok(true),
+        "{event:?} never came"
+    );
+}
+
+/// Waits for all of a list's work.
+#[track_caller]
+pub fn assert_finishes(list: &List) {
+    assert_eq!(
+        list.synchronize_timeout(PATIENCE),
+        Ok(true),
+        "{list:?} hangs"
+    );
+}
+
+/// Booted models, with a context on all their devices.
+pub struct Rig {
+    /// The context.
+    pub context: Context,
+    /// The first device.
+    pub device: Device,
+    /// The driver.
+    pub driver: Driver,
+    /// The booted cards, for presenting them in other ways.
+    pub cards: Vec<Arc<dyn Card>>,
+    /// The models, which panic as they drop if they saw a violation. They are last, so that they
+    /// also see the cards shut down.
+    pub models: Vec<Plugged>,
+}
+
+impl Rig {
+    /// Boots models such as `b580+bar=256MiB`, separated by commas.
+    pub fn new(models: &str) -> Outcome<Self> {
+        Self::with(models, |_, _| ())
+    }
+
+    /// Boots models, after `prepare` has changed them or the options.
+    pub fn with(
+        models: &str,
+        prepare: impl FnOnce(&mut DriverOptions, &[Plugged]),
+    ) -> Outcome<Self> {
+        let models = models.split(',').map(Plugged::new);
+        let models = models.collect::<Result<Vec<_>, _>>()?;
+        let mut options = DriverOptions::default();
+        prepare(&mut options, &models);
+        let mut cards: Vec<Arc<dyn Card>> = Vec::new();
+        for model in &models {
+            cards.push(tilewright_control::open(model.name(), &options.card)?);
+        }
+        let driver = Driver::with_cards(cards.clone(), &options)?;
+        Ok(Self {
+            context: driver.context()?,
+            device: driver.devices()[0].clone(),
+            driver,
+            cards,
+            models,
+        })
+    }
+
+    /// The first model.
+    pub fn model(&self) -> &tilewright_model::Card {
+        self.models[0].card()
+    }
+
+    /// A list on the first device.
+    pub fn list(&self, options: ListOptions) -> Outcome<List> {
+        Ok(self.context.list(&self.device, options)?)
+    }
+
+    /// An in-order compute list on the first device.
+    pub fn compute_list(&self) -> Outcome<List> {
+        self.list(ListOptions::compute())
+    }
+
+    /// An in-order copy list on the first device.
+    pub fn copy_list(&self) -> Outcome<List> {
+        self.list(ListOptions::copy())
+    }
+
+    /// A recorder for the first device.
+    pub fn recorder(&self, options: ListOptions) -> Outcome<Recorder> {
+        Ok(self.context.recorder(&self.device, options)?)
+    }
+
+    /// `words` zeroed 32-bit words in the first device's VRAM.
+    pub fn zeros(&self, words: usize) -> Outcome<Buffer> {
+        let buffer = self.context.device_buffer(&self.device, 4 * words as u64)?;
+        buffer.all().write(vec![0_u32; words].as_slice())?;
+        Ok(buffer)
+    }
+
+    /// Holds `list` until the host signals the event that this returns.
+    pub fn block(&self, list: &mut impl Append) -> Outcome<Event> {
+        let gate = self.context.resettable_event(EventFlags::empty())?;
+        list.barrier(Order::after(&[&gate]))?;
+        Ok(gate)
+    }
+
+    /// Loads the one of [`zebins!`] that suits the first device.
+    pub fn module(&self, zebins: [&[u8]; 3]) -> Outcome<Module> {
+        module_for(&self.context, &self.device, zebins)
+    }
+
+    /// A kernel of `kernels/probes.cl` for the first device; see [`probe`].
+    pub fn probe(&self, name: &str, buffer: &Buffer) -> Outcome<Kernel> {
+        probe(&self.context, &self.device, name, buffer)
+    }
+}
+
+/// Loads the one of [`zebins!`] that suits `device`.
+pub fn module_for(
+    context: &Context,
+    device: &Device,
+    [dg2, pvc, bmg]: [&[u8]; 3],
+) -> Outcome<Module> {
+    let zebin = match device.card().generation {
+        Generation::XeHpg => dg2,
+        Generation::XeHpc => pvc,
+        Generation::Xe2Hpg => bmg,
+    };
+    Ok(Module::new(context, device, zebin)?)
+}
+
+/// A kernel of `kernels/probes.cl`, with `buffer` as its first argument and groups of one.
+pub fn probe(context: &Context, device: &Device, name: &str, buffer: &Buffer) -> Outcome<Kernel> {
+    let mut kernel = module_for(context, device, zebins!("kernels/probes"))?.kernel(name)?;
+    kernel.set_buffer(0, buffer.all())?;
+    kernel.set_group_size([1, 1, 1])?;
+    Ok(kernel)
+}
+
+/// Launches one group of a probe.
+pub fn run(list: &mut impl Append, probe: &Kernel, order: Order<'_>) -> Result<(), Error> {
+    // SAFETY: one group of a probe touches only the start of its buffer.
+    unsafe { list.launch(probe, [1, 1, 1], order) }
+}
+
+/// The first 32-bit word of a buffer.
+pub fn first_word(buffer: &Buffer) -> Outcome<u32> {
+    Ok(buffer.slice(..4)?.to_vec()?[0])
+}

@@ -1,0 +1,210 @@
+//! Recordings: rules E28 to E31.
+
+use tilewright_runtime::{Append, ErrorKind, EventFlags, ListOptions, Order};
+use tilewright_tests::*;
+
+#[test]
+fn e28_each_execution_makes_its_events_incomplete_again() -> Outcome {
+    each_card(|rig| {
+        for flags in [
+            EventFlags::empty(),
+            EventFlags::DEVICE_TIMESTAMP,
+            EventFlags::INTERRUPT,
+        ] {
+            let event = rig
+                .context
+                .event_with(flags | EventFlags::RECORDED | EventFlags::IMMEDIATE)?;
+            let (mut list, mut recorder) =
+                (rig.compute_list()?, rig.recorder(ListOptions::compute())?);
+            recorder.signal(&event)?;
+            let recording = recorder.finish()?;
+            assert!(event.is_complete()?, "recording alone signals nothing");
+            for _ in 0..2 {
+                let gate = rig.block(&mut list)?;
+                list.execute(&recording, Order::NONE)?;
+                assert_pending(&event);
+                gate.host_signal()?;
+                assert_completes(&event);
+                // The next execution takes the event back from this other list.
+                rig.copy_list()?.signal(&event)?;
+                assert_completes(&event);
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn e29_a_recorded_wait_sees_the_latest_execution_submitted_before_it() -> Outcome {
+    each_card(|rig| {
+        let (count, seen) = (rig.zeros(1)?, rig.context.host_buffer(4)?);
+        let increment = rig.probe("increment", &count)?;
+        let (counted, copied) = (rig.context.event(), rig.context.event());
+        let (mut a, mut b) = (
+            rig.recorder(ListOptions::compute())?,
+            rig.recorder(ListOptions::copy())?,
+        );
+        run(
+            &mut a,
+            &increment,
+            Order::after(&[&copied]).then_signal(&counted),
+        )?;
+        b.copy(
+            seen.all(),
+            count.all(),
+            Order::after(&[&counted]).then_signal(&copied),
+        )?;
+        let (a, b) = (a.finish()?, b.finish()?);
+
+        let (mut computing, mut copying) = (rig.compute_list()?, rig.copy_list()?);
+        let mut gates = Vec::new();
+        for _ in 0..3 {
+            computing.execute(&a, Order::NONE)?;
+            gates.push(rig.block(&mut copying)?);
+            let round = rig.context.event();
+            copying.execute(&b, Order::signal(&round))?;
+            gates.push(round);
+        }
+        for (round, events) in (1..).zip(gates.chunks(2)) {
+            assert_pending(&events[1]);
+            events[0].host_signal()?;
+            assert_completes(&events[1]);
+            assert_eq!(first_word(&seen)?, round);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn e30_executions_overlap_in_submission_and_the_counter_keeps_rising() -> Outcome {
+    each_card(|rig| {
+        let (count, event) = (rig.zeros(1)?, rig.context.event());
+        let mut recorder = rig.recorder(ListOptions::compute())?;
+        let increment = rig.probe("increment", &count)?;
+        (0..299).try_for_each(|_| run(&mut recorder, &increment, Order::NONE))?;
+        run(&mut recorder, &increment, Order::signal(&event))?;
+        let recording = recorder.finish()?;
+        drop(increment);
+
+        let mut lists = [rig.compute_list()?, rig.compute_list()?];
+        let gate = rig.block(&mut lists[0])?;
+        for round in 0..4 {
+            lists[round % 2].execute(&recording, Order::NONE)?;
+            assert_eq!(event.point()?.target, 300 * (round as u64 + 1));
+        }
+        drop(recording);
+        assert_pending(&event);
+        assert_eq!(
+            first_word(&count)?,
+            0,
+            "the second list waits for the first execution"
+        );
+        gate.host_signal()?;
+        assert_completes(&event);
+        assert_eq!(first_word(&count)?, 1200);
+        Ok(())
+    })
+}
+
+#[test]
+fn e31_the_worked_case_waits_for_5_and_then_8() -> Outcome {
+    each_card(|rig| {
+        let (count, event) = (rig.zeros(1)?, rig.context.event());
+        let increment = rig.probe("increment", &count)?;
+        let hold = rig.context.resettable_event(EventFlags::empty())?;
+        let mut a = rig.recorder(ListOptions::compute())?;
+        run(&mut a, &increment, Order::NONE)?;
+        run(&mut a, &increment, Order::signal(&event))?;
+        run(&mut a, &increment, Order::after(&[&hold]))?;
+        let mut b = rig.recorder(ListOptions::copy())?;
+        b.wait(&[&event])?;
+        let (a, b) = (a.finish()?, b.finish()?);
+        let (mut computing, mut copying) = (rig.compute_list()?, rig.copy_list()?);
+
+        hold.host_signal()?;
+        computing.execute(&a, Order::NONE)?;
+        // The third launch is held, so a wait for one step more would never end.
+        for target in [5, 8] {
+            assert_finishes(&computing);
+            hold.host_reset()?;
+            let (gate, passed) = (rig.block(&mut computing)?, rig.context.event());
+            computing.execute(&a, Order::NONE)?;
+            assert_eq!(event.point()?.target, target);
+            copying.execute(&b, Order::signal(&passed))?;
+            assert_pending(&passed);
+            gate.host_signal()?;
+            assert_completes(&passed);
+            assert_eq!(u64::from(first_word(&count)?), target);
+            hold.host_signal()?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn e20_a_recordings_counter_rolls_over_between_executions() -> Outcome {
+    each_card(|rig| {
+        for options in [ListOptions::compute(), ListOptions::copy()] {
+            let event = rig.context.event();
+            let mut recorder = rig.recorder(options.counter_start((1 << 32) - 8))?;
+            recorder.barrier(Order::NONE)?;
+            recorder.signal(&event)?;
+            recorder.barrier(Order::NONE)?;
+            let recording = recorder.finish()?;
+            let (mut list, mut follower) = (rig.list(options)?, rig.copy_list()?);
+            let mut rounds = Vec::new();
+            for _ in 0..5 {
+                let (gate, followed) = (rig.block(&mut list)?, rig.context.event());
+                list.execute(&recording, Order::NONE)?;
+                follower.barrier(Order::after(&[&event]).then_signal(&followed))?;
+                rounds.push((gate, followed));
+            }
+            assert_eq!(event.point()?.target, (1 << 32) + 8);
+            for (gate, followed) in &rounds {
+                assert_pending(followed);
+                gate.host_signal()?;
+                assert_completes(followed);
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn an_out_of_order_recording_overlaps_its_kernels_until_a_barrier() -> Outcome {
+    each_card(|rig| {
+        let (flag, count) = (rig.zeros(1)?, rig.zeros(1)?);
+        let mut recorder = rig.recorder(ListOptions::compute().out_of_order())?;
+        // In order, the first would wait for the second for ever.
+        run(&mut recorder, &rig.probe("await_flag", &flag)?, Order::NONE)?;
+        run(&mut recorder, &rig.probe("set_flag", &flag)?, Order::NONE)?;
+        let increment = rig.probe("increment", &count)?;
+        for _ in 0..20 {
+            recorder.barrier(Order::NONE)?;
+            run(&mut recorder, &increment, Order::NONE)?;
+        }
+        let mut list = rig.compute_list()?;
+        list.execute(&recorder.finish()?, Order::NONE)?;
+        assert_finishes(&list);
+        assert_eq!(first_word(&count)?, 20);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_recording_runs_only_on_its_own_kind_of_list() -> Outcome {
+    each_card(|rig| {
+        let (empty, mut list) = (
+            rig.recorder(ListOptions::copy())?.finish()?,
+            rig.compute_list()?,
+        );
+        assert_eq!(
+            kind(list.execute(&empty, Order::NONE)),
+            ErrorKind::InvalidArgument
+        );
+        let mut list = rig.copy_list()?;
+        list.execute(&empty, Order::NONE)?;
+        assert_finishes(&list);
+        Ok(())
+    })
+}
