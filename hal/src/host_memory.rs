@@ -60,6 +60,7 @@ impl HostMemory {
     fn map(memfd: BorrowedFd, size: u64) -> Result<Self> {
         let mapping = Mapping::new(memfd, 0, size as usize)
             .map_err(|cause| Error::system(format!("map {} of host memory", Bytes(size)), cause))?;
+        mapping.prefer_huge_pages();
         Ok(Self { mapping })
     }
 

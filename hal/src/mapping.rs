@@ -26,6 +26,11 @@ impl Mapping {
         })
     }
 
+    /// Huge pages spare the IOMMU most of its walks. The system is free to refuse.
+    pub fn prefer_huge_pages(&self) {
+        let _ = self.map.advise(Advice::HugePage);
+    }
+
     pub fn size(&self) -> usize {
         self.map.len()
     }

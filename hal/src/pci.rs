@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{fmt, fs};
 
+use crate::address::MIB;
 use crate::error::{Error, Result};
 use crate::options::Options;
+use crate::platform::Platform;
 
 pub(crate) const INTEL: u16 = 0x8086;
 
@@ -122,10 +124,7 @@ pub struct Device {
 
 impl Device {
     fn read(address: Address, path: PathBuf) -> Option<Self> {
-        let number = |name| {
-            let text = fs::read_to_string(path.join(name)).ok()?;
-            u32::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok()
-        };
+        let number = |name| Some(hexadecimal(&fs::read_to_string(path.join(name)).ok()?)? as u32);
         let (vendor_id, device_id, class) = (
             number("vendor")? as u16,
             number("device")? as u16,
@@ -140,8 +139,8 @@ impl Device {
         })
     }
 
-    /// Whether it is an Intel GPU that the tables, or `options`, say how to drive.
-    pub fn check_supported(&self, options: &Options) -> Result<()> {
+    /// Its platform, if it is an Intel GPU that the tables, or `options`, say how to drive.
+    pub fn platform(&self, options: &Options) -> Result<&'static Platform> {
         // Even a forced platform must not make us reset a network card.
         if self.class >> 16 != DISPLAY_CLASS {
             return Err(Error::NotAGpu {
@@ -149,7 +148,26 @@ impl Device {
                 class: self.class,
             });
         }
-        options.recognise(self.vendor_id, self.device_id).map(drop)
+        Ok(options.recognise(self.vendor_id, self.device_id)?.0)
+    }
+
+    /// The size of BAR2, the window on VRAM. It is zero if the BAR has no address.
+    pub fn vram_bar_size(&self) -> u64 {
+        let resources = fs::read_to_string(self.path.join("resource")).unwrap_or_default();
+        let mut bounds = resources.lines().nth(2).unwrap_or_default().split_whitespace().map_while(hexadecimal);
+        match (bounds.next(), bounds.next()) {
+            (Some(start @ 1..), Some(end)) => end.saturating_sub(start) + 1,
+            _ => 0,
+        }
+    }
+
+    /// The sizes that BAR2 can be given, rising. There are none if the card or the kernel cannot
+    /// resize it.
+    pub fn vram_bar_sizes(&self) -> Vec<u64> {
+        let choices = fs::read_to_string(self.path.join("resource2_resize")).ok();
+        let choices = choices.as_deref().and_then(hexadecimal).unwrap_or(0);
+        // Bit N stands for 2^N MiB.
+        (0..44).filter(|bit| choices >> bit & 1 != 0).map(|bit| MIB << bit).collect()
     }
 
     /// The name of the driver that has it now.
@@ -215,6 +233,10 @@ impl Device {
                 .to_owned(),
         )
     }
+}
+
+fn hexadecimal(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok()
 }
 
 fn devices_in(folder: &Path) -> Vec<Device> {

@@ -48,7 +48,7 @@ pub struct VfioBus {
 impl VfioBus {
     /// Opens a GPU, which resets it. A device that is no GPU of ours is refused untouched.
     pub fn open(gpu: &pci::Device, options: &Options) -> Result<Self> {
-        gpu.check_supported(options)?;
+        gpu.platform(options)?;
         let group = gpu.iommu_group()?;
         gpu.check_bound()?;
         if !gpu.group_conflicts().is_empty() {

@@ -27,8 +27,7 @@ fn discover_in(sysfs: &Sysfs, options: &Options) -> Vec<String> {
     devices
         .filter(|device| {
             device
-                .check_supported(options)
-                .and_then(|()| device.check_bound())
+                .platform(options).and_then(|_| device.check_bound())
                 .is_ok()
         })
         .map(|device| device.address.to_string())

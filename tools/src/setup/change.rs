@@ -1,0 +1,87 @@
+//! Changes to the machine, made wholly or not at all.
+
+use std::fmt::{self, Display, Formatter};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::Command;
+use std::fs;
+
+use anyhow::{Result, anyhow};
+
+/// One change. It prints as the shell command that makes it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    LoadModules(Vec<String>),
+    /// Writes a line to a file of sysfs.
+    Set(PathBuf, String),
+    /// Makes a file that holds a line.
+    Create(PathBuf, String),
+    Remove(PathBuf),
+}
+
+impl Display for Action {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LoadModules(modules) => write!(f, "modprobe -a {}", modules.join(" ")),
+            Self::Set(path, line) | Self::Create(path, line) => write!(f, "echo '{line}' > {}", path.display()),
+            Self::Remove(path) => write!(f, "rm {}", path.display()),
+        }
+    }
+}
+
+impl Action {
+    pub fn perform(&self) -> io::Result<()> {
+        match self {
+            Self::LoadModules(modules) => {
+                let output = Command::new("modprobe").arg("-a").args(modules).output()?;
+                let complaint = String::from_utf8_lossy(&output.stderr);
+                output.status.success().then_some(()).ok_or_else(|| io::Error::other(complaint.trim()))
+            }
+            // Sysfs takes each write as a whole value.
+            Self::Set(path, line) => fs::File::options().write(true).truncate(true).open(path)?.write_all(format!("{line}\n").as_bytes()),
+            Self::Create(path, line) => {
+                path.parent().map_or(Ok(()), fs::create_dir_all)?;
+                fs::write(path, format!("{line}\n"))
+            }
+            Self::Remove(path) => fs::remove_file(path),
+        }
+    }
+}
+
+/// Actions in order, each with the one that takes it back.
+#[derive(Default)]
+pub struct Plan(Vec<(Action, Option<Action>)>);
+
+impl Plan {
+    pub fn push(&mut self, action: Action, undo: Option<Action>) {
+        self.0.push((action, undo));
+    }
+
+    pub fn commands(&self) -> Vec<String> {
+        self.0.iter().map(|(action, _)| action.to_string()).collect()
+    }
+
+    /// Performs each action. If one fails, it takes back those before it.
+    pub fn carry_out(&self, mut perform: impl FnMut(&Action) -> io::Result<()>) -> Result<()> {
+        for (done, (action, _)) in self.0.iter().enumerate() {
+            let Err(cause) = perform(action) else { continue };
+            let undone = self.0[..done].iter().rev().filter_map(|(_, undo)| undo.as_ref());
+            let stuck: Vec<_> = undone.filter_map(|undo| Some(format!("`{undo}` ({})", perform(undo).err()?))).collect();
+            let state = match &stuck[..] {
+                [] => "nothing has changed".into(),
+                stuck => format!("these steps back failed too: {}", stuck.join(", ")),
+            };
+            return Err(anyhow!("`{action}` failed: {cause}; {}; {state}", cure(&cause)));
+        }
+        Ok(())
+    }
+}
+
+fn cure(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => "run this as root",
+        // Linux drivers/pci/rebar.c gives ENOSPC when no bridge window can hold a BAR.
+        io::ErrorKind::StorageFull => "enable Above 4G Decoding and Resizable BAR in the firmware settings",
+        _ => "the kernel log may say why",
+    }
+}

@@ -1,0 +1,283 @@
+//! `tilewright doctor`: what stands between this machine and a first kernel. It opens no card.
+
+use std::fmt::{self, Display, Formatter};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use nix::unistd::{AccessFlags, access};
+use serde::Serialize;
+use tilewright_firmware_iface::{Image, firmware_name};
+use tilewright_hal::pci::{Device, VFIO_DRIVER};
+use tilewright_hal::{Bytes, Family, Options};
+
+use super::host::Host;
+use crate::cards::Cards;
+use crate::report::Format;
+
+/// Enough to boot a card and run the demo. Host allocations need as much again as they hold.
+const MEMLOCK_NEEDED: u64 = 256 << 20;
+
+/// Linux include/uapi/linux/capability.h.
+const CAP_IPC_LOCK: u32 = 14;
+
+pub fn doctor(cards: &Cards, format: Format) -> Result<()> {
+    let options = cards.options()?;
+    let host = Host::at("/");
+    let report = examine(&host, options.devices.as_deref(), &options.card.hardware, options.card.firmware.as_deref());
+    format.print(&report)?;
+    let problems = report.findings.iter().filter(|finding| finding.status == Status::Problem).count();
+    ensure!(problems == 0, "{problems} of {} checks failed; mend them in order", report.findings.len());
+    Ok(())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// The card works, but could work better.
+    Advice,
+    Problem,
+}
+
+#[derive(Debug, Serialize)]
+struct Finding {
+    /// A card's address, or `host`.
+    subject: String,
+    check: &'static str,
+    status: Status,
+    detail: String,
+    cure: Option<String>,
+}
+
+/// The status, what was seen, and the cure.
+type Verdict = (Status, String, Option<String>);
+
+fn fine(detail: impl Into<String>) -> Verdict {
+    (Status::Ok, detail.into(), None)
+}
+
+fn advice(detail: impl Into<String>, cure: impl Into<String>) -> Verdict {
+    (Status::Advice, detail.into(), Some(cure.into()))
+}
+
+fn problem(detail: impl Into<String>, cure: impl Into<String>) -> Verdict {
+    (Status::Problem, detail.into(), Some(cure.into()))
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    findings: Vec<Finding>,
+}
+
+impl Report {
+    fn add(&mut self, subject: impl Display, check: &'static str, (status, detail, cure): Verdict) {
+        self.findings.push(Finding { subject: subject.to_string(), check, status, detail, cure });
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for findings in self.findings.chunk_by(|one, other| one.subject == other.subject) {
+            writeln!(f, "{}", findings[0].subject)?;
+            for Finding { check, status, detail, cure, .. } in findings {
+                let status = match status {
+                    Status::Ok => "ok",
+                    Status::Advice => "advice",
+                    Status::Problem => "PROBLEM",
+                };
+                writeln!(f, "  {status:8}{check:12}{detail}")?;
+                cure.iter().try_for_each(|cure| writeln!(f, "  {:20}{cure}", "  mend:"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Examines the cards that `devices` lists by address, or else all.
+fn examine(host: &Host, devices: Option<&str>, options: &Options, firmware: Option<&Path>) -> Report {
+    let mut report = Report::default();
+    let listed: Vec<_> = devices.unwrap_or_default().split(',').filter_map(|name| name.parse().ok()).collect();
+    let addresses = if listed.is_empty() { host.gpus(options).iter().map(|gpu| gpu.address).collect() } else { listed };
+    for &address in &addresses {
+        let found = host.sysfs().device(address).and_then(|gpu| Ok((gpu.platform(options)?.family, gpu)));
+        let (family, gpu) = match found {
+            Ok(found) => found,
+            Err(error) => {
+                report.add(address, "card", (Status::Problem, error.to_string(), None));
+                continue;
+            }
+        };
+        report.add(address, "card", fine(format!("{family}, PCI ID {:04x}:{:04x}", gpu.vendor_id, gpu.device_id)));
+        report.add(address, "IOMMU", iommu(&gpu));
+        report.add(address, "driver", driver(&gpu));
+        if let Ok(group) = gpu.iommu_group() {
+            report.add(address, "group", group_members(&gpu));
+            if gpu.check_bound().is_ok() {
+                report.add(address, "access", group_access(host, group));
+            }
+        }
+        report.add(address, "BAR", bar(&gpu, family));
+        report.add(address, "firmware", guc_image(family, firmware));
+    }
+    if addresses.is_empty() {
+        let cure = "look for it with `lspci -nn -d 8086:`; for a new PCI ID, pass --platform bmg, dg2 or pvc";
+        report.add("host", "card", problem("no Intel discrete GPU that Tilewright knows", cure));
+    }
+    report.add("host", "memlock", memlock(host));
+    report.add("host", "huge pages", huge_pages(host));
+    report
+}
+
+fn iommu(gpu: &Device) -> Verdict {
+    match gpu.iommu_group() {
+        Ok(group) => fine(format!("on; the card is in group {group}")),
+        Err(_) => problem("off", "enable VT-d or AMD-Vi in the firmware settings, and boot Linux with intel_iommu=on"),
+    }
+}
+
+fn driver(gpu: &Device) -> Verdict {
+    match gpu.driver() {
+        Some(driver) if driver == VFIO_DRIVER => fine(driver),
+        other => problem(
+            format!("{}, not {VFIO_DRIVER}", other.as_deref().unwrap_or("none")),
+            format!("sudo tilewright bind {}", gpu.address),
+        ),
+    }
+}
+
+fn group_members(gpu: &Device) -> Verdict {
+    let (members, cures): (Vec<_>, Vec<_>) = (gpu.group_conflicts().iter())
+        .map(|(address, driver)| {
+            (format!("{address} (driver {driver})"), format!("echo {address} | sudo tee /sys/bus/pci/drivers/{driver}/unbind"))
+        })
+        .unzip();
+    if members.is_empty() {
+        return fine("no other driver shares it");
+    }
+    problem(format!("shared with {}; if you need those, use another slot", members.join(", ")), cures.join("; "))
+}
+
+fn group_access(host: &Host, group: u32) -> Verdict {
+    let node = format!("/dev/vfio/{group}");
+    match access(&host.path(&node[1..]), AccessFlags::R_OK | AccessFlags::W_OK) {
+        Ok(()) => fine(format!("{node} can be opened")),
+        Err(errno) => problem(format!("{node}: {}", errno.desc()), format!("sudo chown $USER {node}")),
+    }
+}
+
+fn bar(gpu: &Device, family: Family) -> Verdict {
+    let size = gpu.vram_bar_size();
+    match gpu.vram_bar_sizes().last() {
+        _ if size == 0 => problem("the window on VRAM has no address", "enable Above 4G Decoding in the firmware settings"),
+        // Only an open card tells how many tiles it has, so this cannot be a certain problem.
+        Some(&largest) if size < largest && family == Family::Pvc => advice(
+            format!("{} of {}; a card with several tiles needs all of it", Bytes(size), Bytes(largest)),
+            format!("sudo tilewright bind {} --bar-size max", gpu.address),
+        ),
+        _ => fine(format!("{}; any size serves one tile", Bytes(size))),
+    }
+}
+
+fn guc_image(family: Family, named: Option<&Path>) -> Verdict {
+    let name = firmware_name(family);
+    let cure = match family {
+        Family::Pvc => format!("copy {name} from github.com/intel-gpu/intel-gpu-firmware into /lib/firmware"),
+        _ => "sudo apt install firmware-intel-graphics, or your system's linux-firmware package".into(),
+    };
+    match named.map_or_else(|| Image::find(name), Image::read) {
+        Ok(image) => fine(format!("GuC {} in {}", image.release(), image.origin())),
+        Err(error) => problem(error.to_string(), cure),
+    }
+}
+
+fn memlock(host: &Host) -> Verdict {
+    let first_word_after = |file: &str, label: &str| {
+        let text = host.read(file);
+        text.lines().find_map(|line| Some(line.strip_prefix(label)?.split_whitespace().next()?.to_owned()))
+    };
+    let capabilities = first_word_after("proc/self/status", "CapEff:").and_then(|hex| u64::from_str_radix(&hex, 16).ok());
+    let limit = first_word_after("proc/self/limits", "Max locked memory").and_then(|limit| limit.parse().ok());
+    let cure = "sudo prlimit --pid $$ --memlock=unlimited";
+    match limit.filter(|_| capabilities.unwrap_or(0) >> CAP_IPC_LOCK & 1 == 0) {
+        None => fine("unlimited"),
+        Some(limit @ ..MEMLOCK_NEEDED) => problem(format!("{}; allow at least {}", Bytes(limit), Bytes(MEMLOCK_NEEDED)), cure),
+        Some(limit) => advice(format!("{}, which caps all host allocations together", Bytes(limit)), cure),
+    }
+}
+
+/// Host memory is made of memfds, which follow this setting (Linux
+/// Documentation/admin-guide/mm/transhuge.rst).
+fn huge_pages(host: &Host) -> Verdict {
+    const SETTING: &str = "/sys/kernel/mm/transparent_hugepage/shmem_enabled";
+    let choices = host.read(&SETTING[1..]);
+    match choices.split(['[', ']']).nth(1) {
+        None => fine("this kernel has none; copies may be slower"),
+        Some(choice @ ("never" | "deny")) => advice(
+            format!("`{choice}` for shared memory, so the IOMMU maps it in 4 KiB pages"),
+            format!("echo advise | sudo tee {SETTING}"),
+        ),
+        Some(choice) => fine(format!("`{choice}` for shared memory")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::setup::fake::{ADDRESS, FakeMachine};
+
+    /// The checks that did not pass, with their cures.
+    fn complaints(machine: &FakeMachine, devices: Option<&str>) -> Vec<(&'static str, String)> {
+        let report = examine(&machine.host, devices, &Options::default(), Some(&machine.host.path("guc.bin")));
+        let failed = report.findings.into_iter().filter(|finding| finding.status != Status::Ok);
+        failed.map(|finding| (finding.check, finding.cure.unwrap_or(finding.detail))).collect()
+    }
+
+    #[test]
+    fn each_finding_has_its_cure_and_goes_once_mended() {
+        let machine = FakeMachine::new();
+        let audio = "sys/kernel/iommu_groups/7/devices/0000:04:00.0";
+        for file in ["vendor", "device", "class"] {
+            machine.write(&format!("{audio}/{file}"), "0x403");
+        }
+        machine.link(&format!("{audio}/driver"), "snd_hda_intel");
+        machine.write("proc/self/limits", "Max locked memory         8388608              8388608              bytes");
+        machine.write("sys/kernel/mm/transparent_hugepage/shmem_enabled", "always advise [never] deny");
+        let found = complaints(&machine, None);
+        let expected = [
+            ("driver", "sudo tilewright bind 0000:03:00.0"),
+            ("group", "echo 0000:04:00.0 | sudo tee /sys/bus/pci/drivers/snd_hda_intel/unbind"),
+            ("firmware", "linux-firmware"),
+            ("memlock", "--memlock=unlimited"),
+            ("huge pages", "echo advise"),
+        ];
+        assert_eq!(found.len(), expected.len(), "{found:?}");
+        for ((check, cure), expected) in found.iter().zip(expected) {
+            assert!(*check == expected.0 && cure.contains(expected.1), "{check}: {cure}");
+        }
+
+        let driver = format!("sys/bus/pci/devices/{ADDRESS}/driver");
+        for link in [&driver, &format!("{audio}/driver")] {
+            fs::remove_file(machine.host.path(link)).unwrap();
+        }
+        machine.link(&driver, "vfio-pci");
+        let firmware = tilewright_control::connect("model:b580", &Options::default()).unwrap().stand_in_firmware;
+        fs::write(machine.host.path("guc.bin"), firmware.unwrap()).unwrap();
+        machine.write("proc/self/status", "CapEff:\t0000000000004000");
+        machine.write("sys/kernel/mm/transparent_hugepage/shmem_enabled", "always [advise] never deny");
+        assert_eq!(complaints(&machine, None), [("access", "sudo chown $USER /dev/vfio/7".into())]);
+        machine.write("dev/vfio/7", "");
+        assert_eq!(complaints(&machine, Some("3:0.0")), []);
+    }
+
+    #[test]
+    fn a_missing_iommu_or_card_is_a_problem() {
+        let machine = FakeMachine::new();
+        fs::remove_file(machine.gpu().path.join("iommu_group")).unwrap();
+        assert!(complaints(&machine, None)[0].1.contains("intel_iommu=on"));
+        assert!(complaints(&machine, Some("09:00.0"))[0].1.contains("no PCI device"));
+        fs::remove_dir_all(machine.gpu().path).unwrap();
+        assert!(complaints(&machine, None)[0].1.contains("lspci"));
+    }
+}
