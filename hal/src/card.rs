@@ -14,7 +14,7 @@ use crate::interrupt::Interrupts;
 use crate::mmio::{Mmio, TILE_STRIDE};
 use crate::options::Options;
 use crate::platform::Platform;
-use crate::regs::device::{GU_CNTL, VF_CAP_REG, XEHP_MTCFG_ADDR};
+use crate::regs::device::{GU_CNTL, GU_CNTL_PROTECTED, GU_DEBUG, VF_CAP_REG, XEHP_MTCFG_ADDR};
 use crate::tile::Tile;
 use crate::workarounds::behaviours;
 
@@ -30,6 +30,8 @@ mod config {
 
 /// Pcode trains the memory before it reports ready, so this should pass at the first look.
 const VRAM_READY_TIMEOUT: Duration = Duration::from_secs(1);
+
+const RESET_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A known GPU whose registers can be reached, and whose pcode may still be starting.
 pub struct Function {
@@ -190,13 +192,42 @@ impl Card {
         for tile in &self.tiles {
             result = result.and(tile.shut_down());
         }
-        let stop_dma = read_config(&*self.bus, config::COMMAND).and_then(|command| {
-            self.bus.write_config(
-                config::COMMAND,
-                &(command & !config::COMMAND_MASTER).to_le_bytes(),
-            )
-        });
-        result.and(stop_dma)
+        result.and(self.stop_dma())
+    }
+
+    /// Ends all DMA and resets the whole card, whatever state it is in. Only a new boot can use it
+    /// again.
+    pub fn reset(&self) -> Result<()> {
+        self.stop_dma()?;
+        self.bus.reset().or_else(|error| {
+            tracing::debug!("{error}; asking the card to reset itself");
+            self.reset_from_within()
+        })
+    }
+
+    /// The reset that needs no help from PCI: it wipes VRAM and keeps configuration space (Linux xe
+    /// xe_device.c, `__xe_driver_flr`).
+    pub fn reset_from_within(&self) -> Result<()> {
+        let mmio = self.tiles[0].mmio();
+        if mmio.read_checked(GU_CNTL_PROTECTED)? & GU_CNTL_PROTECTED::DRIVERINT_FLR_DIS != 0 {
+            return Err(Error::Unsupported(
+                "its BIOS forbids a reset by the driver; power-cycle the machine".into(),
+            ));
+        }
+        let (request, done) = (GU_CNTL::DRIVERFLR, GU_DEBUG::DRIVERFLR_STATUS);
+        // An earlier reset may be under way, or have left its status, which a one clears.
+        mmio.wait(GU_CNTL, request, 0, RESET_TIMEOUT)?;
+        mmio.write(GU_DEBUG, done)?;
+        mmio.modify(GU_CNTL, 0, request)?;
+        mmio.wait(GU_CNTL, request, 0, RESET_TIMEOUT)?;
+        mmio.wait(GU_DEBUG, done, done, RESET_TIMEOUT)?;
+        mmio.write(GU_DEBUG, done)
+    }
+
+    fn stop_dma(&self) -> Result<()> {
+        let command = read_config(&*self.bus, config::COMMAND)? & !config::COMMAND_MASTER;
+        self.bus
+            .write_config(config::COMMAND, &command.to_le_bytes())
     }
 }
 

@@ -154,7 +154,12 @@ impl Device {
     /// The size of BAR2, the window on VRAM. It is zero if the BAR has no address.
     pub fn vram_bar_size(&self) -> u64 {
         let resources = fs::read_to_string(self.path.join("resource")).unwrap_or_default();
-        let mut bounds = resources.lines().nth(2).unwrap_or_default().split_whitespace().map_while(hexadecimal);
+        let mut bounds = resources
+            .lines()
+            .nth(2)
+            .unwrap_or_default()
+            .split_whitespace()
+            .map_while(hexadecimal);
         match (bounds.next(), bounds.next()) {
             (Some(start @ 1..), Some(end)) => end.saturating_sub(start) + 1,
             _ => 0,
@@ -167,7 +172,10 @@ impl Device {
         let choices = fs::read_to_string(self.path.join("resource2_resize")).ok();
         let choices = choices.as_deref().and_then(hexadecimal).unwrap_or(0);
         // Bit N stands for 2^N MiB.
-        (0..44).filter(|bit| choices >> bit & 1 != 0).map(|bit| MIB << bit).collect()
+        (0..44)
+            .filter(|bit| choices >> bit & 1 != 0)
+            .map(|bit| MIB << bit)
+            .collect()
     }
 
     /// The name of the driver that has it now.

@@ -8,6 +8,7 @@ mod info;
 mod number;
 mod report;
 mod run;
+mod setup;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -43,6 +44,12 @@ enum Command {
     Run(run::Run),
     /// Show each card: its identity, tiles, engines and memory
     Info,
+    /// Check that this machine can drive its cards, and say how to mend what is wrong
+    Doctor,
+    /// Move a card from its driver to vfio-pci
+    Bind(setup::Bind),
+    /// Move a card from vfio-pci back to the driver that it had
+    Unbind(setup::Unbind),
 }
 
 /// A mistake on the command line that the parser cannot see.
@@ -62,6 +69,9 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Demo(demo) => demo.run(&cards, format),
         Command::Run(run) => run.run(&cards, format),
+        Command::Doctor => setup::doctor(&cards, format),
+        Command::Bind(bind) => bind.run(&cards, format),
+        Command::Unbind(unbind) => unbind.run(&cards, format),
         Command::Info => info::show(&cards, format),
     };
     let Err(error) = outcome else {

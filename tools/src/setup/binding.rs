@@ -45,7 +45,8 @@ pub struct Unbind {
 
 impl Bind {
     pub fn run(&self, cards: &Cards, format: Format) -> Result<()> {
-        self.target.run(cards, format, |card| card.bind(self.bar_size))
+        self.target
+            .run(cards, format, |card| card.bind(self.bar_size))
     }
 }
 
@@ -56,10 +57,19 @@ impl Unbind {
 }
 
 impl Target {
-    fn run(&self, cards: &Cards, format: Format, plan: impl Fn(&Binding) -> Result<Plan>) -> Result<()> {
+    fn run(
+        &self,
+        cards: &Cards,
+        format: Format,
+        plan: impl Fn(&Binding) -> Result<Plan>,
+    ) -> Result<()> {
         let host = Host::at("/");
         let gpu = host.gpu(self.address, &cards.options()?.card.hardware)?;
-        let plan = plan(&Binding { host: &host, gpu: &gpu, force: self.force })?;
+        let plan = plan(&Binding {
+            host: &host,
+            gpu: &gpu,
+            force: self.force,
+        })?;
         if !self.dry_run {
             plan.carry_out(Action::perform)?;
         }
@@ -84,10 +94,21 @@ struct Report {
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.steps.iter().try_for_each(|step| writeln!(f, "{step}"))?;
+        self.steps
+            .iter()
+            .try_for_each(|step| writeln!(f, "{step}"))?;
         let driver = self.driver.as_deref().unwrap_or("no driver");
-        let unchanged = if self.dry_run || self.steps.is_empty() { "Nothing has changed: " } else { "" };
-        writeln!(f, "# {unchanged}{} is bound to {driver}, with a BAR of {}.", self.address, Bytes(self.bar_bytes))
+        let unchanged = if self.dry_run || self.steps.is_empty() {
+            "Nothing has changed: "
+        } else {
+            ""
+        };
+        writeln!(
+            f,
+            "# {unchanged}{} is bound to {driver}, with a BAR of {}.",
+            self.address,
+            Bytes(self.bar_bytes)
+        )
     }
 }
 
@@ -99,13 +120,19 @@ enum BarSize {
 
 impl BarSize {
     fn parse(text: &str) -> Result<Self, String> {
-        if text.trim().eq_ignore_ascii_case("max") { Ok(Self::Largest) } else { number::size(text).map(Self::Exactly) }
+        if text.trim().eq_ignore_ascii_case("max") {
+            Ok(Self::Largest)
+        } else {
+            number::size(text).map(Self::Exactly)
+        }
     }
 
     fn choose(self, gpu: &Device) -> Result<u64> {
         let sizes = gpu.vram_bar_sizes();
         match (self, sizes.last()) {
-            (Self::Exactly(size), _) if size == gpu.vram_bar_size() || sizes.contains(&size) => Ok(size),
+            (Self::Exactly(size), _) if size == gpu.vram_bar_size() || sizes.contains(&size) => {
+                Ok(size)
+            }
             (_, None) => bail!(
                 "the BAR of {} cannot be resized from here: that takes Linux 6.1 and a card with \
                  Resizable BAR; choose its size in the firmware settings",
@@ -114,7 +141,11 @@ impl BarSize {
             (Self::Largest, Some(&largest)) => Ok(largest),
             (Self::Exactly(size), Some(_)) => {
                 let sizes: Vec<_> = sizes.iter().map(|&size| Bytes(size).to_string()).collect();
-                bail!("the BAR cannot be {}; choose one of {}", Bytes(size), sizes.join(", "))
+                bail!(
+                    "the BAR cannot be {}; choose one of {}",
+                    Bytes(size),
+                    sizes.join(", ")
+                )
             }
         }
     }
@@ -140,7 +171,10 @@ impl Binding<'_> {
     fn bind(&self, bar_size: Option<BarSize>) -> Result<Plan> {
         self.gpu.iommu_group()?;
         let old_size = self.gpu.vram_bar_size();
-        let new_size = bar_size.map(|size| size.choose(self.gpu)).transpose()?.filter(|&size| size != old_size);
+        let new_size = bar_size
+            .map(|size| size.choose(self.gpu))
+            .transpose()?
+            .filter(|&size| size != old_size);
         let is_bound = self.gpu.check_bound().is_ok();
         let mut plan = Plan::default();
         if is_bound && new_size.is_none() {
@@ -151,17 +185,35 @@ impl Binding<'_> {
         // The record comes first, so that `unbind` can mend a run that was cut short. One that is
         // there already tells of an earlier state than this.
         if !is_bound && self.record()?.is_none() {
-            let record = Record { version: RECORD_VERSION, driver: self.gpu.driver(), driver_override: self.driver_override() };
+            let record = Record {
+                version: RECORD_VERSION,
+                driver: self.gpu.driver(),
+                driver_override: self.driver_override(),
+            };
             let path = self.record_path();
-            plan.push(Action::Create(path.clone(), serde_json::to_string(&record)?), Some(Action::Remove(path)));
+            plan.push(
+                Action::Create(path.clone(), serde_json::to_string(&record)?),
+                Some(Action::Remove(path)),
+            );
         }
         if !self.driver_folder(VFIO_DRIVER).exists() {
-            plan.push(Action::LoadModules(vec![VFIO_DRIVER.into(), "vfio_iommu_type1".into()]), None);
+            plan.push(
+                Action::LoadModules(vec![VFIO_DRIVER.into(), "vfio_iommu_type1".into()]),
+                None,
+            );
         }
         self.release(&mut plan, VFIO_DRIVER);
         if let Some(size) = new_size {
-            let resize = |size: u64| Some(Action::Set(self.gpu.path.join("resource2_resize"), (size >> 20).checked_ilog2()?.to_string()));
-            plan.push(resize(size).context("a BAR is at least 1 MiB")?, resize(old_size));
+            let resize = |size: u64| {
+                Some(Action::Set(
+                    self.gpu.path.join("resource2_resize"),
+                    (size >> 20).checked_ilog2()?.to_string(),
+                ))
+            };
+            plan.push(
+                resize(size).context("a BAR is at least 1 MiB")?,
+                resize(old_size),
+            );
         }
         plan.push(self.ask(VFIO_DRIVER, "bind"), None);
         Ok(plan)
@@ -170,13 +222,22 @@ impl Binding<'_> {
     fn unbind(&self) -> Result<Plan> {
         let record = self.record()?;
         let mut plan = Plan::default();
-        let elsewhere = self.gpu.driver().is_some_and(|driver| driver != VFIO_DRIVER);
+        let elsewhere = self
+            .gpu
+            .driver()
+            .is_some_and(|driver| driver != VFIO_DRIVER);
         let Some(record) = record else {
             // Someone else bound it, so the kernel must choose its driver.
             if self.gpu.check_bound().is_ok() {
                 self.check_idle()?;
                 self.release(&mut plan, "");
-                plan.push(Action::Set(self.host.sysfs().bus().join("drivers_probe"), self.gpu.address.to_string()), None);
+                plan.push(
+                    Action::Set(
+                        self.host.sysfs().bus().join("drivers_probe"),
+                        self.gpu.address.to_string(),
+                    ),
+                    None,
+                );
             }
             return Ok(plan);
         };
@@ -201,7 +262,11 @@ impl Binding<'_> {
 
     fn check_idle(&self) -> Result<()> {
         let (address, users) = (self.gpu.address, self.host.users(self.gpu));
-        ensure!(self.force || users.is_empty(), "{address} is in use by {}; stop that first, or pass --force", users.join(", "));
+        ensure!(
+            self.force || users.is_empty(),
+            "{address} is in use by {}; stop that first, or pass --force",
+            users.join(", ")
+        );
         ensure!(
             self.force || !self.host.drives_console(self.gpu),
             "{address} drives the console, which would go dark; move the screen to another GPU, or pass --force"
@@ -224,7 +289,10 @@ impl Binding<'_> {
     }
 
     fn ask(&self, driver: &str, request: &str) -> Action {
-        Action::Set(self.driver_folder(driver).join(request), self.gpu.address.to_string())
+        Action::Set(
+            self.driver_folder(driver).join(request),
+            self.gpu.address.to_string(),
+        )
     }
 
     fn driver_folder(&self, driver: &str) -> PathBuf {
@@ -232,11 +300,14 @@ impl Binding<'_> {
     }
 
     fn driver_override(&self) -> String {
-        Some(read(&self.gpu.path.join("driver_override"))).filter(|name| name != "(null)").unwrap_or_default()
+        Some(read(&self.gpu.path.join("driver_override")))
+            .filter(|name| name != "(null)")
+            .unwrap_or_default()
     }
 
     fn record_path(&self) -> PathBuf {
-        self.host.path(&format!("run/tilewright-bind/{}.json", self.gpu.address))
+        self.host
+            .path(&format!("run/tilewright-bind/{}.json", self.gpu.address))
     }
 
     fn record(&self) -> Result<Option<Record>> {
@@ -247,7 +318,10 @@ impl Binding<'_> {
         };
         match serde_json::from_slice::<Record>(&text) {
             Ok(record) if record.version == RECORD_VERSION => Ok(Some(record)),
-            _ => bail!("{} is damaged, or from another version; remove it and try again", path.display()),
+            _ => bail!(
+                "{} is damaged, or from another version; remove it and try again",
+                path.display()
+            ),
         }
     }
 }
@@ -259,8 +333,16 @@ mod tests {
 
     const GIB: u64 = 1 << 30;
 
-    fn plan(machine: &FakeMachine, force: bool, make: impl Fn(&Binding) -> Result<Plan>) -> Result<Plan> {
-        make(&Binding { host: &machine.host, gpu: &machine.gpu(), force })
+    fn plan(
+        machine: &FakeMachine,
+        force: bool,
+        make: impl Fn(&Binding) -> Result<Plan>,
+    ) -> Result<Plan> {
+        make(&Binding {
+            host: &machine.host,
+            gpu: &machine.gpu(),
+            force,
+        })
     }
 
     fn run(machine: &FakeMachine, make: impl Fn(&Binding) -> Result<Plan>) -> Result<()> {
@@ -271,38 +353,72 @@ mod tests {
     fn a_card_goes_to_vfio_and_back_to_the_driver_it_had() {
         let machine = FakeMachine::new();
         run(&machine, |card| card.bind(None)).unwrap();
-        assert!(plan(&machine, false, |card| card.bind(None)).unwrap().commands().is_empty());
-        run(&machine, |card| card.bind(Some(BarSize::parse(" MAX").unwrap()))).unwrap();
-        assert_eq!(machine.state(), (Some("vfio-pci".into()), "vfio-pci".into(), 16 * GIB, true));
+        assert!(
+            plan(&machine, false, |card| card.bind(None))
+                .unwrap()
+                .commands()
+                .is_empty()
+        );
+        run(&machine, |card| {
+            card.bind(Some(BarSize::parse(" MAX").unwrap()))
+        })
+        .unwrap();
+        assert_eq!(
+            machine.state(),
+            (Some("vfio-pci".into()), "vfio-pci".into(), 16 * GIB, true)
+        );
 
         run(&machine, |card| card.unbind()).unwrap();
-        assert_eq!(machine.state(), (Some("xe".into()), String::new(), 16 * GIB, false));
-        assert!(plan(&machine, false, |card| card.unbind()).unwrap().commands().is_empty());
+        assert_eq!(
+            machine.state(),
+            (Some("xe".into()), String::new(), 16 * GIB, false)
+        );
+        assert!(
+            plan(&machine, false, |card| card.unbind())
+                .unwrap()
+                .commands()
+                .is_empty()
+        );
     }
 
     #[test]
     fn a_failure_at_any_step_is_taken_back_and_a_run_cut_short_is_mended() {
         let bind = |card: &Binding| card.bind(Some(BarSize::Exactly(4 * GIB)));
-        let steps = plan(&FakeMachine::new(), false, bind).unwrap().commands().len();
+        let steps = plan(&FakeMachine::new(), false, bind)
+            .unwrap()
+            .commands()
+            .len();
         assert_eq!(steps, 6);
         for failing in 0..steps {
             for killed in [false, true] {
                 let machine = FakeMachine::new();
                 let before = machine.state();
                 let mut step = 0..;
-                let error = plan(&machine, false, bind).unwrap().carry_out(|action| match step.next() {
-                    Some(step) if step == failing => Err(ErrorKind::StorageFull.into()),
-                    Some(step) if step > failing && killed => Ok(()),
-                    _ => machine.perform(action),
-                });
-                assert!(error.unwrap_err().to_string().contains("nothing has changed"));
+                let error =
+                    plan(&machine, false, bind)
+                        .unwrap()
+                        .carry_out(|action| match step.next() {
+                            Some(step) if step == failing => Err(ErrorKind::StorageFull.into()),
+                            Some(step) if step > failing && killed => Ok(()),
+                            _ => machine.perform(action),
+                        });
+                assert!(
+                    error
+                        .unwrap_err()
+                        .to_string()
+                        .contains("nothing has changed")
+                );
                 if killed {
                     run(&machine, |card| card.unbind()).unwrap();
                 } else {
                     assert_eq!(machine.state().2, before.2);
                 }
                 let (driver, driver_override, _, recorded) = machine.state();
-                assert_eq!((driver, driver_override, recorded), (before.0, before.1, false), "step {failing}");
+                assert_eq!(
+                    (driver, driver_override, recorded),
+                    (before.0, before.1, false),
+                    "step {failing}"
+                );
             }
         }
     }
@@ -311,9 +427,16 @@ mod tests {
     fn a_card_that_someone_else_bound_is_left_to_the_kernel() {
         let machine = FakeMachine::new();
         run(&machine, |card| card.bind(None)).unwrap();
-        let record = machine.host.path(&format!("run/tilewright-bind/{ADDRESS}.json"));
+        let record = machine
+            .host
+            .path(&format!("run/tilewright-bind/{ADDRESS}.json"));
         fs::write(&record, b"\xff").unwrap();
-        assert!(run(&machine, |card| card.unbind()).unwrap_err().to_string().contains("damaged"));
+        assert!(
+            run(&machine, |card| card.unbind())
+                .unwrap_err()
+                .to_string()
+                .contains("damaged")
+        );
         fs::remove_file(record).unwrap();
         run(&machine, |card| card.unbind()).unwrap();
         assert_eq!(machine.gpu().driver().unwrap(), "xe");
@@ -325,17 +448,36 @@ mod tests {
         in_use.write("proc/42/comm", "ffmpeg");
         in_use.link("proc/42/fd/5", "/dev/dri/renderD128");
         let on_screen = FakeMachine::new();
-        on_screen.write(&format!("sys/bus/pci/devices/{ADDRESS}/drm/card0/card0-DP-1/enabled"), "enabled");
-        for (machine, words) in [(in_use, "ffmpeg (process 42)"), (on_screen, "drives the console")] {
-            let error = run(&machine, |card| card.bind(None)).unwrap_err().to_string();
-            assert!(error.contains(words) && error.contains("--force"), "{error}");
+        on_screen.write(
+            &format!("sys/bus/pci/devices/{ADDRESS}/drm/card0/card0-DP-1/enabled"),
+            "enabled",
+        );
+        for (machine, words) in [
+            (in_use, "ffmpeg (process 42)"),
+            (on_screen, "drives the console"),
+        ] {
+            let error = run(&machine, |card| card.bind(None))
+                .unwrap_err()
+                .to_string();
+            assert!(
+                error.contains(words) && error.contains("--force"),
+                "{error}"
+            );
             plan(&machine, true, |card| card.bind(None)).unwrap();
         }
     }
 
     #[test]
     fn an_impossible_size_lists_the_possible_ones() {
-        let error = run(&FakeMachine::new(), |card| card.bind(Some(BarSize::Exactly(3 * GIB)))).unwrap_err();
-        assert!(error.to_string().contains("cannot be 3 GiB; choose one of 256 MiB, 512 MiB"), "{error}");
+        let error = run(&FakeMachine::new(), |card| {
+            card.bind(Some(BarSize::Exactly(3 * GIB)))
+        })
+        .unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .contains("cannot be 3 GiB; choose one of 256 MiB, 512 MiB"),
+            "{error}"
+        );
     }
 }

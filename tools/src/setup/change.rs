@@ -1,10 +1,10 @@
 //! Changes to the machine, made wholly or not at all.
 
 use std::fmt::{self, Display, Formatter};
+use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::Command;
-use std::fs;
 
 use anyhow::{Result, anyhow};
 
@@ -23,7 +23,9 @@ impl Display for Action {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::LoadModules(modules) => write!(f, "modprobe -a {}", modules.join(" ")),
-            Self::Set(path, line) | Self::Create(path, line) => write!(f, "echo '{line}' > {}", path.display()),
+            Self::Set(path, line) | Self::Create(path, line) => {
+                write!(f, "echo '{line}' > {}", path.display())
+            }
             Self::Remove(path) => write!(f, "rm {}", path.display()),
         }
     }
@@ -35,10 +37,18 @@ impl Action {
             Self::LoadModules(modules) => {
                 let output = Command::new("modprobe").arg("-a").args(modules).output()?;
                 let complaint = String::from_utf8_lossy(&output.stderr);
-                output.status.success().then_some(()).ok_or_else(|| io::Error::other(complaint.trim()))
+                output
+                    .status
+                    .success()
+                    .then_some(())
+                    .ok_or_else(|| io::Error::other(complaint.trim()))
             }
             // Sysfs takes each write as a whole value.
-            Self::Set(path, line) => fs::File::options().write(true).truncate(true).open(path)?.write_all(format!("{line}\n").as_bytes()),
+            Self::Set(path, line) => fs::File::options()
+                .write(true)
+                .truncate(true)
+                .open(path)?
+                .write_all(format!("{line}\n").as_bytes()),
             Self::Create(path, line) => {
                 path.parent().map_or(Ok(()), fs::create_dir_all)?;
                 fs::write(path, format!("{line}\n"))
@@ -58,20 +68,33 @@ impl Plan {
     }
 
     pub fn commands(&self) -> Vec<String> {
-        self.0.iter().map(|(action, _)| action.to_string()).collect()
+        self.0
+            .iter()
+            .map(|(action, _)| action.to_string())
+            .collect()
     }
 
     /// Performs each action. If one fails, it takes back those before it.
     pub fn carry_out(&self, mut perform: impl FnMut(&Action) -> io::Result<()>) -> Result<()> {
         for (done, (action, _)) in self.0.iter().enumerate() {
-            let Err(cause) = perform(action) else { continue };
-            let undone = self.0[..done].iter().rev().filter_map(|(_, undo)| undo.as_ref());
-            let stuck: Vec<_> = undone.filter_map(|undo| Some(format!("`{undo}` ({})", perform(undo).err()?))).collect();
+            let Err(cause) = perform(action) else {
+                continue;
+            };
+            let undone = self.0[..done]
+                .iter()
+                .rev()
+                .filter_map(|(_, undo)| undo.as_ref());
+            let stuck: Vec<_> = undone
+                .filter_map(|undo| Some(format!("`{undo}` ({})", perform(undo).err()?)))
+                .collect();
             let state = match &stuck[..] {
                 [] => "nothing has changed".into(),
                 stuck => format!("these steps back failed too: {}", stuck.join(", ")),
             };
-            return Err(anyhow!("`{action}` failed: {cause}; {}; {state}", cure(&cause)));
+            return Err(anyhow!(
+                "`{action}` failed: {cause}; {}; {state}",
+                cure(&cause)
+            ));
         }
         Ok(())
     }
@@ -81,7 +104,9 @@ fn cure(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::PermissionDenied => "run this as root",
         // Linux drivers/pci/rebar.c gives ENOSPC when no bridge window can hold a BAR.
-        io::ErrorKind::StorageFull => "enable Above 4G Decoding and Resizable BAR in the firmware settings",
+        io::ErrorKind::StorageFull => {
+            "enable Above 4G Decoding and Resizable BAR in the firmware settings"
+        }
         _ => "the kernel log may say why",
     }
 }

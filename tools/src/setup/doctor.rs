@@ -23,10 +23,23 @@ const CAP_IPC_LOCK: u32 = 14;
 pub fn doctor(cards: &Cards, format: Format) -> Result<()> {
     let options = cards.options()?;
     let host = Host::at("/");
-    let report = examine(&host, options.devices.as_deref(), &options.card.hardware, options.card.firmware.as_deref());
+    let report = examine(
+        &host,
+        options.devices.as_deref(),
+        &options.card.hardware,
+        options.card.firmware.as_deref(),
+    );
     format.print(&report)?;
-    let problems = report.findings.iter().filter(|finding| finding.status == Status::Problem).count();
-    ensure!(problems == 0, "{problems} of {} checks failed; mend them in order", report.findings.len());
+    let problems = report
+        .findings
+        .iter()
+        .filter(|finding| finding.status == Status::Problem)
+        .count();
+    ensure!(
+        problems == 0,
+        "{problems} of {} checks failed; mend them in order",
+        report.findings.len()
+    );
     Ok(())
 }
 
@@ -71,22 +84,39 @@ struct Report {
 
 impl Report {
     fn add(&mut self, subject: impl Display, check: &'static str, (status, detail, cure): Verdict) {
-        self.findings.push(Finding { subject: subject.to_string(), check, status, detail, cure });
+        self.findings.push(Finding {
+            subject: subject.to_string(),
+            check,
+            status,
+            detail,
+            cure,
+        });
     }
 }
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for findings in self.findings.chunk_by(|one, other| one.subject == other.subject) {
+        for findings in self
+            .findings
+            .chunk_by(|one, other| one.subject == other.subject)
+        {
             writeln!(f, "{}", findings[0].subject)?;
-            for Finding { check, status, detail, cure, .. } in findings {
+            for Finding {
+                check,
+                status,
+                detail,
+                cure,
+                ..
+            } in findings
+            {
                 let status = match status {
                     Status::Ok => "ok",
                     Status::Advice => "advice",
                     Status::Problem => "PROBLEM",
                 };
                 writeln!(f, "  {status:8}{check:12}{detail}")?;
-                cure.iter().try_for_each(|cure| writeln!(f, "  {:20}{cure}", "  mend:"))?;
+                cure.iter()
+                    .try_for_each(|cure| writeln!(f, "  {:20}{cure}", "  mend:"))?;
             }
         }
         Ok(())
@@ -94,12 +124,28 @@ impl Display for Report {
 }
 
 /// Examines the cards that `devices` lists by address, or else all.
-fn examine(host: &Host, devices: Option<&str>, options: &Options, firmware: Option<&Path>) -> Report {
+fn examine(
+    host: &Host,
+    devices: Option<&str>,
+    options: &Options,
+    firmware: Option<&Path>,
+) -> Report {
     let mut report = Report::default();
-    let listed: Vec<_> = devices.unwrap_or_default().split(',').filter_map(|name| name.parse().ok()).collect();
-    let addresses = if listed.is_empty() { host.gpus(options).iter().map(|gpu| gpu.address).collect() } else { listed };
+    let listed: Vec<_> = devices
+        .unwrap_or_default()
+        .split(',')
+        .filter_map(|name| name.parse().ok())
+        .collect();
+    let addresses = if listed.is_empty() {
+        host.gpus(options).iter().map(|gpu| gpu.address).collect()
+    } else {
+        listed
+    };
     for &address in &addresses {
-        let found = host.sysfs().device(address).and_then(|gpu| Ok((gpu.platform(options)?.family, gpu)));
+        let found = host
+            .sysfs()
+            .device(address)
+            .and_then(|gpu| Ok((gpu.platform(options)?.family, gpu)));
         let (family, gpu) = match found {
             Ok(found) => found,
             Err(error) => {
@@ -107,7 +153,14 @@ fn examine(host: &Host, devices: Option<&str>, options: &Options, firmware: Opti
                 continue;
             }
         };
-        report.add(address, "card", fine(format!("{family}, PCI ID {:04x}:{:04x}", gpu.vendor_id, gpu.device_id)));
+        report.add(
+            address,
+            "card",
+            fine(format!(
+                "{family}, PCI ID {:04x}:{:04x}",
+                gpu.vendor_id, gpu.device_id
+            )),
+        );
         report.add(address, "IOMMU", iommu(&gpu));
         report.add(address, "driver", driver(&gpu));
         if let Ok(group) = gpu.iommu_group() {
@@ -121,7 +174,11 @@ fn examine(host: &Host, devices: Option<&str>, options: &Options, firmware: Opti
     }
     if addresses.is_empty() {
         let cure = "look for it with `lspci -nn -d 8086:`; for a new PCI ID, pass --platform bmg, dg2 or pvc";
-        report.add("host", "card", problem("no Intel discrete GPU that Tilewright knows", cure));
+        report.add(
+            "host",
+            "card",
+            problem("no Intel discrete GPU that Tilewright knows", cure),
+        );
     }
     report.add("host", "memlock", memlock(host));
     report.add("host", "huge pages", huge_pages(host));
@@ -131,7 +188,10 @@ fn examine(host: &Host, devices: Option<&str>, options: &Options, firmware: Opti
 fn iommu(gpu: &Device) -> Verdict {
     match gpu.iommu_group() {
         Ok(group) => fine(format!("on; the card is in group {group}")),
-        Err(_) => problem("off", "enable VT-d or AMD-Vi in the firmware settings, and boot Linux with intel_iommu=on"),
+        Err(_) => problem(
+            "off",
+            "enable VT-d or AMD-Vi in the firmware settings, and boot Linux with intel_iommu=on",
+        ),
     }
 }
 
@@ -148,30 +208,52 @@ fn driver(gpu: &Device) -> Verdict {
 fn group_members(gpu: &Device) -> Verdict {
     let (members, cures): (Vec<_>, Vec<_>) = (gpu.group_conflicts().iter())
         .map(|(address, driver)| {
-            (format!("{address} (driver {driver})"), format!("echo {address} | sudo tee /sys/bus/pci/drivers/{driver}/unbind"))
+            (
+                format!("{address} (driver {driver})"),
+                format!("echo {address} | sudo tee /sys/bus/pci/drivers/{driver}/unbind"),
+            )
         })
         .unzip();
     if members.is_empty() {
         return fine("no other driver shares it");
     }
-    problem(format!("shared with {}; if you need those, use another slot", members.join(", ")), cures.join("; "))
+    problem(
+        format!(
+            "shared with {}; if you need those, use another slot",
+            members.join(", ")
+        ),
+        cures.join("; "),
+    )
 }
 
 fn group_access(host: &Host, group: u32) -> Verdict {
     let node = format!("/dev/vfio/{group}");
-    match access(&host.path(&node[1..]), AccessFlags::R_OK | AccessFlags::W_OK) {
+    match access(
+        &host.path(&node[1..]),
+        AccessFlags::R_OK | AccessFlags::W_OK,
+    ) {
         Ok(()) => fine(format!("{node} can be opened")),
-        Err(errno) => problem(format!("{node}: {}", errno.desc()), format!("sudo chown $USER {node}")),
+        Err(errno) => problem(
+            format!("{node}: {}", errno.desc()),
+            format!("sudo chown $USER {node}"),
+        ),
     }
 }
 
 fn bar(gpu: &Device, family: Family) -> Verdict {
     let size = gpu.vram_bar_size();
     match gpu.vram_bar_sizes().last() {
-        _ if size == 0 => problem("the window on VRAM has no address", "enable Above 4G Decoding in the firmware settings"),
+        _ if size == 0 => problem(
+            "the window on VRAM has no address",
+            "enable Above 4G Decoding in the firmware settings",
+        ),
         // Only an open card tells how many tiles it has, so this cannot be a certain problem.
         Some(&largest) if size < largest && family == Family::Pvc => advice(
-            format!("{} of {}; a card with several tiles needs all of it", Bytes(size), Bytes(largest)),
+            format!(
+                "{} of {}; a card with several tiles needs all of it",
+                Bytes(size),
+                Bytes(largest)
+            ),
             format!("sudo tilewright bind {} --bar-size max", gpu.address),
         ),
         _ => fine(format!("{}; any size serves one tile", Bytes(size))),
@@ -181,8 +263,11 @@ fn bar(gpu: &Device, family: Family) -> Verdict {
 fn guc_image(family: Family, named: Option<&Path>) -> Verdict {
     let name = firmware_name(family);
     let cure = match family {
-        Family::Pvc => format!("copy {name} from github.com/intel-gpu/intel-gpu-firmware into /lib/firmware"),
-        _ => "sudo apt install firmware-intel-graphics, or your system's linux-firmware package".into(),
+        Family::Pvc => {
+            format!("copy {name} from github.com/intel-gpu/intel-gpu-firmware into /lib/firmware")
+        }
+        _ => "sudo apt install firmware-intel-graphics, or your system's linux-firmware package"
+            .into(),
     };
     match named.map_or_else(|| Image::find(name), Image::read) {
         Ok(image) => fine(format!("GuC {} in {}", image.release(), image.origin())),
@@ -193,15 +278,30 @@ fn guc_image(family: Family, named: Option<&Path>) -> Verdict {
 fn memlock(host: &Host) -> Verdict {
     let first_word_after = |file: &str, label: &str| {
         let text = host.read(file);
-        text.lines().find_map(|line| Some(line.strip_prefix(label)?.split_whitespace().next()?.to_owned()))
+        text.lines().find_map(|line| {
+            Some(
+                line.strip_prefix(label)?
+                    .split_whitespace()
+                    .next()?
+                    .to_owned(),
+            )
+        })
     };
-    let capabilities = first_word_after("proc/self/status", "CapEff:").and_then(|hex| u64::from_str_radix(&hex, 16).ok());
-    let limit = first_word_after("proc/self/limits", "Max locked memory").and_then(|limit| limit.parse().ok());
+    let capabilities = first_word_after("proc/self/status", "CapEff:")
+        .and_then(|hex| u64::from_str_radix(&hex, 16).ok());
+    let limit = first_word_after("proc/self/limits", "Max locked memory")
+        .and_then(|limit| limit.parse().ok());
     let cure = "sudo prlimit --pid $$ --memlock=unlimited";
     match limit.filter(|_| capabilities.unwrap_or(0) >> CAP_IPC_LOCK & 1 == 0) {
         None => fine("unlimited"),
-        Some(limit @ ..MEMLOCK_NEEDED) => problem(format!("{}; allow at least {}", Bytes(limit), Bytes(MEMLOCK_NEEDED)), cure),
-        Some(limit) => advice(format!("{}, which caps all host allocations together", Bytes(limit)), cure),
+        Some(limit @ ..MEMLOCK_NEEDED) => problem(
+            format!("{}; allow at least {}", Bytes(limit), Bytes(MEMLOCK_NEEDED)),
+            cure,
+        ),
+        Some(limit) => advice(
+            format!("{}, which caps all host allocations together", Bytes(limit)),
+            cure,
+        ),
     }
 }
 
@@ -229,9 +329,19 @@ mod tests {
 
     /// The checks that did not pass, with their cures.
     fn complaints(machine: &FakeMachine, devices: Option<&str>) -> Vec<(&'static str, String)> {
-        let report = examine(&machine.host, devices, &Options::default(), Some(&machine.host.path("guc.bin")));
-        let failed = report.findings.into_iter().filter(|finding| finding.status != Status::Ok);
-        failed.map(|finding| (finding.check, finding.cure.unwrap_or(finding.detail))).collect()
+        let report = examine(
+            &machine.host,
+            devices,
+            &Options::default(),
+            Some(&machine.host.path("guc.bin")),
+        );
+        let failed = report
+            .findings
+            .into_iter()
+            .filter(|finding| finding.status != Status::Ok);
+        failed
+            .map(|finding| (finding.check, finding.cure.unwrap_or(finding.detail)))
+            .collect()
     }
 
     #[test]
@@ -242,19 +352,31 @@ mod tests {
             machine.write(&format!("{audio}/{file}"), "0x403");
         }
         machine.link(&format!("{audio}/driver"), "snd_hda_intel");
-        machine.write("proc/self/limits", "Max locked memory         8388608              8388608              bytes");
-        machine.write("sys/kernel/mm/transparent_hugepage/shmem_enabled", "always advise [never] deny");
+        machine.write(
+            "proc/self/limits",
+            "Max locked memory         8388608              8388608              bytes",
+        );
+        machine.write(
+            "sys/kernel/mm/transparent_hugepage/shmem_enabled",
+            "always advise [never] deny",
+        );
         let found = complaints(&machine, None);
         let expected = [
             ("driver", "sudo tilewright bind 0000:03:00.0"),
-            ("group", "echo 0000:04:00.0 | sudo tee /sys/bus/pci/drivers/snd_hda_intel/unbind"),
+            (
+                "group",
+                "echo 0000:04:00.0 | sudo tee /sys/bus/pci/drivers/snd_hda_intel/unbind",
+            ),
             ("firmware", "linux-firmware"),
             ("memlock", "--memlock=unlimited"),
             ("huge pages", "echo advise"),
         ];
         assert_eq!(found.len(), expected.len(), "{found:?}");
         for ((check, cure), expected) in found.iter().zip(expected) {
-            assert!(*check == expected.0 && cure.contains(expected.1), "{check}: {cure}");
+            assert!(
+                *check == expected.0 && cure.contains(expected.1),
+                "{check}: {cure}"
+            );
         }
 
         let driver = format!("sys/bus/pci/devices/{ADDRESS}/driver");
@@ -262,11 +384,19 @@ mod tests {
             fs::remove_file(machine.host.path(link)).unwrap();
         }
         machine.link(&driver, "vfio-pci");
-        let firmware = tilewright_control::connect("model:b580", &Options::default()).unwrap().stand_in_firmware;
+        let firmware = tilewright_control::connect("model:b580", &Options::default())
+            .unwrap()
+            .stand_in_firmware;
         fs::write(machine.host.path("guc.bin"), firmware.unwrap()).unwrap();
         machine.write("proc/self/status", "CapEff:\t0000000000004000");
-        machine.write("sys/kernel/mm/transparent_hugepage/shmem_enabled", "always [advise] never deny");
-        assert_eq!(complaints(&machine, None), [("access", "sudo chown $USER /dev/vfio/7".into())]);
+        machine.write(
+            "sys/kernel/mm/transparent_hugepage/shmem_enabled",
+            "always [advise] never deny",
+        );
+        assert_eq!(
+            complaints(&machine, None),
+            [("access", "sudo chown $USER /dev/vfio/7".into())]
+        );
         machine.write("dev/vfio/7", "");
         assert_eq!(complaints(&machine, Some("3:0.0")), []);
     }
@@ -276,7 +406,11 @@ mod tests {
         let machine = FakeMachine::new();
         fs::remove_file(machine.gpu().path.join("iommu_group")).unwrap();
         assert!(complaints(&machine, None)[0].1.contains("intel_iommu=on"));
-        assert!(complaints(&machine, Some("09:00.0"))[0].1.contains("no PCI device"));
+        assert!(
+            complaints(&machine, Some("09:00.0"))[0]
+                .1
+                .contains("no PCI device")
+        );
         fs::remove_dir_all(machine.gpu().path).unwrap();
         assert!(complaints(&machine, None)[0].1.contains("lspci"));
     }

@@ -20,7 +20,10 @@ pub struct FakeMachine {
 impl FakeMachine {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let machine = Self { host: Host::at(folder.path()), _folder: folder };
+        let machine = Self {
+            host: Host::at(folder.path()),
+            _folder: folder,
+        };
         for (file, text) in [
             ("vendor", "0x8086"),
             ("device", "0xe20b"),
@@ -34,12 +37,17 @@ impl FakeMachine {
         machine.set_bar(256 << 20);
         machine.write("sys/bus/pci/drivers/xe/bind", "");
         machine.link(&format!("{DEVICE}/driver"), "../../drivers/xe");
-        machine.link(&format!("{DEVICE}/iommu_group"), "../../../../kernel/iommu_groups/7");
+        machine.link(
+            &format!("{DEVICE}/iommu_group"),
+            "../../../../kernel/iommu_groups/7",
+        );
         machine
     }
 
     pub fn write(&self, file: &str, line: &str) {
-        Action::Create(self.host.path(file), line.into()).perform().unwrap();
+        Action::Create(self.host.path(file), line.into())
+            .perform()
+            .unwrap();
     }
 
     pub fn link(&self, link: &str, target: &str) {
@@ -54,8 +62,16 @@ impl FakeMachine {
 
     /// The card's driver, its override, its BAR's size, and whether `bind` has left a record.
     pub fn state(&self) -> (Option<String>, String, u64, bool) {
-        let recorded = self.host.path(&format!("run/tilewright-bind/{ADDRESS}.json")).exists();
-        (self.gpu().driver(), self.driver_override(), self.gpu().vram_bar_size(), recorded)
+        let recorded = self
+            .host
+            .path(&format!("run/tilewright-bind/{ADDRESS}.json"))
+            .exists();
+        (
+            self.gpu().driver(),
+            self.driver_override(),
+            self.gpu().vram_bar_size(),
+            recorded,
+        )
     }
 
     pub fn perform(&self, action: &Action) -> io::Result<()> {
@@ -69,11 +85,23 @@ impl FakeMachine {
         };
         let folder = path.parent().unwrap();
         let addressed = folder.file_name().unwrap().to_str().unwrap();
-        let wanted = Some(self.driver_override()).filter(|name| !name.is_empty()).unwrap_or("xe".into());
-        let attach = || self.link(&format!("{DEVICE}/driver"), &format!("../../drivers/{wanted}"));
-        match (path.file_name().unwrap().to_str().unwrap(), self.gpu().driver()) {
+        let wanted = Some(self.driver_override())
+            .filter(|name| !name.is_empty())
+            .unwrap_or("xe".into());
+        let attach = || {
+            self.link(
+                &format!("{DEVICE}/driver"),
+                &format!("../../drivers/{wanted}"),
+            )
+        };
+        match (
+            path.file_name().unwrap().to_str().unwrap(),
+            self.gpu().driver(),
+        ) {
             ("driver_override", _) => action.perform()?,
-            ("unbind", Some(driver)) if driver == addressed => fs::remove_file(self.gpu().path.join("driver"))?,
+            ("unbind", Some(driver)) if driver == addressed => {
+                fs::remove_file(self.gpu().path.join("driver"))?
+            }
             ("bind", None) if folder.exists() && wanted == addressed => attach(),
             ("drivers_probe", None) => attach(),
             ("resource2_resize", None) => self.set_bar(1 << (20 + value.parse::<u32>().unwrap())),
@@ -88,7 +116,10 @@ impl FakeMachine {
 
     fn set_bar(&self, size: u64) {
         let start = 1u64 << 38;
-        let lines = format!("0xa0000000 0xa0ffffff 0x140204\n0x0 0x0 0x0\n{start:#018x} {:#018x} 0x14220c", start + size - 1);
+        let lines = format!(
+            "0xa0000000 0xa0ffffff 0x140204\n0x0 0x0 0x0\n{start:#018x} {:#018x} 0x14220c",
+            start + size - 1
+        );
         self.write(&format!("{DEVICE}/resource"), &lines);
     }
 }

@@ -45,11 +45,16 @@ impl Host {
             return Ok(gpu);
         }
         match &self.gpus(options)[..] {
-            [] => bail!("this machine has no Intel discrete GPU that Tilewright knows; see `lspci -nn -d 8086:`"),
+            [] => bail!(
+                "this machine has no Intel discrete GPU that Tilewright knows; see `lspci -nn -d 8086:`"
+            ),
             [gpu] => Ok(gpu.clone()),
             gpus => {
                 let addresses: Vec<_> = gpus.iter().map(|gpu| gpu.address.to_string()).collect();
-                bail!("this machine has several cards; name one of {}", addresses.join(", "))
+                bail!(
+                    "this machine has several cards; name one of {}",
+                    addresses.join(", ")
+                )
             }
         }
     }
@@ -57,7 +62,8 @@ impl Host {
     /// The processes that have `gpu` open through DRM or VFIO. Only root sees them all.
     pub fn users(&self, gpu: &Device) -> Vec<String> {
         let nodes_of = |class: &str, folder: &'static str| {
-            entries(&gpu.path.join(class)).filter_map(move |node| Some(Path::new(folder).join(node.file_name()?)))
+            entries(&gpu.path.join(class))
+                .filter_map(move |node| Some(Path::new(folder).join(node.file_name()?)))
         };
         let group = gpu.iommu_group().ok().filter(|_| gpu.check_bound().is_ok());
         let nodes: Vec<PathBuf> = nodes_of("drm", "/dev/dri")
@@ -67,8 +73,10 @@ impl Host {
         entries(&self.path("proc"))
             .filter_map(|process| {
                 let id: u32 = process.file_name()?.to_str()?.parse().ok()?;
-                let mut open = entries(&process.join("fd")).filter_map(|link| fs::read_link(link).ok());
-                open.any(|file| nodes.contains(&file)).then(|| format!("{} (process {id})", read(&process.join("comm"))))
+                let mut open =
+                    entries(&process.join("fd")).filter_map(|link| fs::read_link(link).ok());
+                open.any(|file| nodes.contains(&file))
+                    .then(|| format!("{} (process {id})", read(&process.join("comm"))))
             })
             .collect()
     }
@@ -79,14 +87,22 @@ impl Host {
         let has_framebuffer = |folder: &Path| entries(folder).any(|entry| entry.ends_with("fb0"));
         connectors.any(|connector| read(&connector.join("enabled")) == "enabled")
             || has_framebuffer(&gpu.path.join("graphics"))
-            || read(&gpu.path.join("boot_vga")) == "1" && has_framebuffer(&self.path("sys/class/graphics"))
+            || read(&gpu.path.join("boot_vga")) == "1"
+                && has_framebuffer(&self.path("sys/class/graphics"))
     }
 }
 
 pub fn read(path: &Path) -> String {
-    fs::read_to_string(path).unwrap_or_default().trim().to_owned()
+    fs::read_to_string(path)
+        .unwrap_or_default()
+        .trim()
+        .to_owned()
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }

@@ -76,7 +76,7 @@ impl BootedCard {
     pub fn reset(&self) {
         self.was_reset.store(true, Ordering::Relaxed);
         self.tiles.iter().for_each(|tile| tile.guc.abandon());
-        if let Err(error) = self.hal.bus().reset() {
+        if let Err(error) = self.hal.reset() {
             tracing::warn!("the card's reset failed: {error}");
         }
     }

@@ -27,7 +27,8 @@ fn discover_in(sysfs: &Sysfs, options: &Options) -> Vec<String> {
     devices
         .filter(|device| {
             device
-                .platform(options).and_then(|_| device.check_bound())
+                .platform(options)
+                .and_then(|_| device.check_bound())
                 .is_ok()
         })
         .map(|device| device.address.to_string())

@@ -134,6 +134,18 @@ fn a_reset_loses_the_workarounds_and_restoring_brings_them_back() {
 }
 
 #[test]
+fn a_card_that_has_been_reset_comes_up_again() {
+    let model = Plugged::new("b580").unwrap();
+    for reset in [Card::reset, Card::reset_from_within] {
+        let card = bring_up(&model, &Options::default()).unwrap();
+        let before = model.card().counters().resets;
+        reset(&card).unwrap();
+        assert_eq!(model.card().counters().resets, before + 1);
+    }
+    bring_up(&model, &Options::default()).unwrap();
+}
+
+#[test]
 fn single_workarounds_can_be_switched() {
     let model = Plugged::new("b580").unwrap();
     let switches = options(&[(
