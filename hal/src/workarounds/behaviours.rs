@@ -28,16 +28,10 @@ behaviours! {
     WA_14014475959: DG2;
     /// GuC enables its timestamp check on RC6 entry.
     WA_14018913170: DG2;
-    /// The render engine's golden context needs mesh state.
-    WA_14019789679: EVERY_CHIP;
-    /// The minimum frequency is raised.
-    WA_14022085890: BMG.dies(&["G21"]);
     /// GuC resets the render engine twice in a row.
     WA_14022293748: BMG;
     /// An engine's idle delay has a floor.
     WA_14025941587: BMG;
-    /// Even copy engines make no 256-byte transfers.
-    WA_16017236439: PVC;
     /// GuC blocks interrupts while the MGSR unit is blocked.
     WA_16021333562: BEFORE_XE2;
     /// GuC turns mid-thread preemption off during asynchronous compute.
