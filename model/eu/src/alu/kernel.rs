@@ -113,7 +113,7 @@ pub(super) fn test(values: &Lanes, ty: Type, count: usize, condition: Condition)
             Condition::Ge => matches!(order, Some(Greater | Equal)),
             Condition::Lt => order == Some(Less),
             Condition::Le => matches!(order, Some(Less | Equal)),
-            // Planning lets no other condition come here.
+            // Only `Un` comes here: the others are not tests of a value.
             Condition::Un | Condition::Ov | Condition::Eo => order.is_none(),
         }
     })

@@ -1,28 +1,34 @@
 //! `math.invm`, `math.rsqtm` and `madm`: the steps of IEEE division and square root (IGC
 //! visa/VisaToG4/TranslateMath.cpp and documentation/visa/instructions/INVM.md).
 //!
-//! An operand's `mme` register extends its range, so that no step overflows before the last. Here
-//! it holds the power of two by which the general register's value is scaled.
+//! An operand's `mme` register extends its range and precision, so that only the last step can
+//! overflow or round the wrong way. No public source gives its layout; [`Extension`] is the model's.
 
+use bitfield_struct::bitfield;
 use tilewright_model_isa::{Instruction, MathFunction, Opcode, Operand, Type};
 
 use super::Buffers;
 use super::lanes::{Element, put_bits};
 use super::operand::{Destination, Planner, Source};
-use super::rounding::{Exact, FloatMode, Format, Rounding, fused_narrow};
+use super::rounding::{Exact, FloatMode, Format, Rounding};
 use crate::Generation;
 use crate::channels::{Channels, lanes_of};
 use crate::error::{Result, unsupported};
 use crate::registers::{MATH_MACRO_BYTES, MATH_MACROS, Registers};
 
-/// A value and the power of two that scales it.
-type Extended = (f64, i32);
+/// One channel of an `mme` register.
+#[bitfield(u32)]
+struct Extension {
+    /// The power of two that scales the general register's value.
+    scale: i16,
+    /// The bits that follow that value's last.
+    extra_bits: u8,
+    __: u8,
+}
 
 /// What one channel of a step gives.
 enum Outcome {
-    /// A value that the format holds.
-    Rounded(f64),
-    Unrounded(Exact),
+    Finite(Exact),
     /// The final result, which needs no refinement.
     EarlyOut(f64),
 }
@@ -35,9 +41,9 @@ pub(crate) struct MathMacro {
     mode: FloatMode,
     sources: [Source; 3],
     /// Where each source's `mme` register is.
-    source_scales: [Option<usize>; 3],
+    source_extensions: [Option<usize>; 3],
     destination: Option<Destination>,
-    destination_scale: Option<usize>,
+    destination_extension: Option<usize>,
     registers_end: usize,
 }
 
@@ -69,7 +75,7 @@ impl MathMacro {
         for (planned, source) in sources.iter_mut().zip(instruction.sources()) {
             *planned = planner.source(source, Type::DF, false)?;
         }
-        let scale = |operand: Operand| {
+        let extension = |operand: Operand| {
             operand
                 .math_macro
                 .map(|index| MATH_MACROS + usize::from(index) * MATH_MACRO_BYTES)
@@ -80,9 +86,9 @@ impl MathMacro {
             format,
             mode,
             sources,
-            source_scales: src.map(scale),
+            source_extensions: src.map(extension),
             destination: planner.destination(&dst)?,
-            destination_scale: scale(dst),
+            destination_extension: extension(dst),
             registers_end: planner.end,
         })
     }
@@ -99,7 +105,7 @@ impl MathMacro {
         let Buffers {
             sources: [first, second, third],
             computed,
-            converted: scales,
+            converted: extensions,
         } = buffers;
         let values = [
             self.sources[0].read(registers, count, enabled, first)?,
@@ -109,27 +115,29 @@ impl MathMacro {
         let mut early_out = 0;
         for lane in lanes_of(enabled) {
             let [a, b, c] = [0, 1, 2].map(|source| {
-                // A register that no step has written holds dirt; any small number will do for it.
-                let scale =
-                    self.source_scales[source].map_or(0, |at| registers.u32(at + 4 * lane) as i16);
-                (f64::get(values[source], lane), scale.into())
+                let extension =
+                    self.source_extensions[source].map_or(0, |at| registers.u32(at + 4 * lane));
+                (
+                    f64::get(values[source], lane),
+                    Extension::from_bits(extension),
+                )
             });
             let outcome = match self.opcode {
                 Opcode::Math(MathFunction::Invm) => reciprocal(a.0, b.0),
                 Opcode::Math(_) => reciprocal_root(a.0),
-                _ => self.multiply_add(b, c, a),
+                _ => self.multiply_add([b, c, a]),
             };
             early_out |= u32::from(matches!(outcome, Outcome::EarlyOut(_))) << lane;
-            let (bits, scale) = self.encode(outcome);
+            let (bits, extension) = self.encode(outcome);
             put_bits(computed, lane, self.ty.bytes(), bits);
-            scale.put(scales, lane);
+            extension.into_bits().put(extensions, lane);
         }
         if let Some(destination) = &self.destination {
             destination.write(registers, computed, count, enabled)?;
         }
-        if let Some(at) = self.destination_scale {
+        if let Some(at) = self.destination_extension {
             for lane in lanes_of(enabled) {
-                registers.set_u32(at + 4 * lane, u32::get(scales, lane));
+                registers.set_u32(at + 4 * lane, u32::get(extensions, lane));
             }
         }
         if self.opcode != Opcode::Madm {
@@ -138,44 +146,38 @@ impl MathMacro {
         Ok(())
     }
 
-    fn multiply_add(&self, a: Extended, b: Extended, c: Extended) -> Outcome {
-        let rounding = self.mode.rounding();
-        // No multiply-add of such numbers leaves the format's normal range.
-        let moderate = if self.format == Format::SINGLE {
-            1e-11..1e11
-        } else {
-            1e-100..1e100
-        };
-        let ordinary = |(value, scale): Extended| {
-            scale == 0 && (value == 0.0 || moderate.contains(&value.abs()))
-        };
-        if ![a, b, c].iter().all(|(value, _)| value.is_finite()) {
-            Outcome::Rounded(a.0.mul_add(b.0, c.0))
-        } else if rounding == Rounding::NearestEven && [a, b, c].into_iter().all(ordinary) {
-            Outcome::Rounded(match self.format {
-                Format::SINGLE => (fused_narrow(a.0, b.0, c.0, rounding) as f32).into(),
-                _ => a.0.mul_add(b.0, c.0),
-            })
-        } else {
-            let [a, b, c] = [a, b, c].map(|(value, scale)| Exact::of(value).scaled(scale));
-            Outcome::Unrounded(a.times(b).plus(c, rounding))
+    fn multiply_add(&self, terms: [(f64, Extension); 3]) -> Outcome {
+        if !terms.iter().all(|(value, _)| value.is_finite()) {
+            return Outcome::EarlyOut(terms[0].0.mul_add(terms[1].0, terms[2].0));
         }
+        let [a, b, c] = terms.map(|(value, extension)| {
+            Exact::of_extended(value, self.format, extension.extra_bits())
+                .scaled(extension.scale().into())
+        });
+        Outcome::Finite(a.times(b).plus(c, self.mode.rounding()))
     }
 
-    /// The bits for the general register, and the scale for the `mme` register.
-    fn encode(&self, outcome: Outcome) -> (u64, i32) {
+    /// The bits for the general register and the `mme` register.
+    fn encode(&self, outcome: Outcome) -> (u64, Extension) {
         let (format, rounding) = (self.format, self.mode.rounding());
-        let (bits, scale) = match outcome {
-            Outcome::Rounded(value) | Outcome::EarlyOut(value) => {
-                (format.encode(value, rounding), 0)
+        let bits = match outcome {
+            Outcome::EarlyOut(value) => format.encode(value, rounding),
+            Outcome::Finite(value) if self.destination_extension.is_none() => {
+                value.round(format, rounding)
             }
-            Outcome::Unrounded(value) => {
+            Outcome::Finite(value) => {
                 let normal = format.min_exponent()..format.max_exponent();
-                let scale = match (self.destination_scale, value.magnitude()) {
-                    (Some(_), Some(magnitude)) if !normal.contains(&magnitude) => magnitude,
-                    _ => 0,
-                };
-                (value.scaled(-scale).round(format, rounding), scale)
+                let scale = value
+                    .magnitude()
+                    .filter(|power| !normal.contains(power))
+                    .unwrap_or(0);
+                let (bits, extra_bits) = value.scaled(-scale).round_extended(format);
+                return (
+                    bits,
+                    Extension::new()
+                        .with_scale(scale as i16)
+                        .with_extra_bits(extra_bits),
+                );
             }
         };
         (
@@ -184,7 +186,7 @@ impl MathMacro {
             } else {
                 bits
             },
-            scale,
+            Extension::new(),
         )
     }
 }
@@ -197,7 +199,7 @@ fn reciprocal(dividend: f64, divisor: f64) -> Outcome {
             let fraction = exact
                 .scaled(-magnitude)
                 .round(Format::DOUBLE, Rounding::NearestEven);
-            Outcome::Unrounded(Exact::of(f64::from_bits(fraction).recip()).scaled(-magnitude))
+            Outcome::Finite(Exact::of(f64::from_bits(fraction).recip()).scaled(-magnitude))
         }
         _ => Outcome::EarlyOut(dividend / divisor),
     }
@@ -206,7 +208,7 @@ fn reciprocal(dividend: f64, divisor: f64) -> Outcome {
 /// The first estimate for a square root.
 fn reciprocal_root(value: f64) -> Outcome {
     if value > 0.0 && value.is_finite() {
-        Outcome::Unrounded(Exact::of(value.sqrt().recip()))
+        Outcome::Finite(Exact::of(value.sqrt().recip()))
     } else {
         Outcome::EarlyOut(value.sqrt())
     }

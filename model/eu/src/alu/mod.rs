@@ -174,6 +174,9 @@ impl Alu {
             _ => None,
         };
         let flag = match (opcode, condition) {
+            (Csel, Some(Condition::Ov | Condition::Eo)) => {
+                return Err(unsupported("csel on overflow"));
+            }
             (Sel | Csel, _) | (_, None) => None,
             (Cmp, _) => Some(FlagUpdate::Comparison),
             (_, Some(Condition::Ov)) if domain == Type::Q && dst.ty.bytes() < 8 => {

@@ -184,6 +184,30 @@ impl Exact {
         }
     }
 
+    /// A value of `format`, followed by eight more bits of fraction.
+    pub fn of_extended(finite: f64, format: Format, extra_bits: u8) -> Self {
+        let value = Self::of(finite);
+        let extra = u128::from(extra_bits) << (Format::DOUBLE.fraction_bits - format.fraction_bits);
+        Self {
+            significand: value.significand << u8::BITS | extra,
+            ..value.scaled(-8)
+        }
+    }
+
+    /// The inverse, rounded to nearest, for zero or a number in the format's normal range.
+    pub fn round_extended(self, format: Format) -> (u64, u8) {
+        if self.significand == 0 {
+            return (format.sign(self.negative), 0);
+        }
+        let mut value = self.normalised();
+        let last_bit = |value: Self| value.significand.ilog2() - format.fraction_bits - u8::BITS;
+        value.significand += 1 << (last_bit(value) - 1);
+        (
+            value.round(format, Rounding::TowardZero),
+            (value.significand >> last_bit(value)) as u8,
+        )
+    }
+
     pub fn of_integer(value: i128) -> Self {
         Self {
             negative: value < 0,
@@ -206,7 +230,7 @@ impl Exact {
         Some(self.significand.checked_ilog2()? as i32 + self.exponent)
     }
 
-    /// The product of two numbers that came from [`Exact::of`].
+    /// The product of two numbers that have at most 61 bits each.
     pub fn times(self, other: Self) -> Self {
         Self {
             negative: self.negative != other.negative,
@@ -254,10 +278,15 @@ impl Exact {
 
     /// With the leading bit at 125, which leaves room for a carry.
     fn normalised(self) -> Self {
-        let shift = self.significand.leading_zeros() - 2;
-        Self {
-            significand: self.significand << shift,
-            ..self.scaled(-(shift as i32))
+        match self.significand.leading_zeros().checked_sub(2) {
+            Some(shift) => Self {
+                significand: self.significand << shift,
+                ..self.scaled(-(shift as i32))
+            },
+            None => Self {
+                significand: self.significand >> 1 | self.significand & 1,
+                ..self.scaled(1)
+            },
         }
     }
 

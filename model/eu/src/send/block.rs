@@ -18,9 +18,6 @@ const SCRATCH_BLOCK: u32 = 0x10;
 /// A message type of data cache 1.
 const MEDIA_BLOCK_WRITE: u32 = 0xA;
 
-/// NEO shared/source/generated/xe2_hpg_core/hw_cmds_generated_xe2_hpg_core.inl, SURFACE_FORMAT.
-const R8_FORMATS: std::ops::RangeInclusive<u32> = 0x140..=0x143;
-
 /// Moves `bytes` between memory and the registers from `data` on.
 pub(super) fn transfer(
     sender: &mut Sender<'_, '_>,
@@ -181,14 +178,12 @@ impl Rectangle {
     /// Stores what falls inside the surface at `index` in the binding table.
     fn store(&self, sender: &mut Sender<'_, '_>, index: u8, data: Option<usize>) -> Result<()> {
         let surface = SurfaceState::bound(sender, index)?;
-        if surface.surface_type() != SurfaceState::TYPE_2D
-            || !surface.is_linear()
-            || !R8_FORMATS.contains(&surface.format())
-        {
+        let plain = surface.surface_type() == SurfaceState::TYPE_2D && surface.is_linear();
+        let Some(width) = surface.row_bytes().filter(|_| plain) else {
             return Err(unsupported(
-                "2D block stores to any but linear 2D surfaces of bytes",
+                "block stores to a surface of this type, tiling or format",
             ));
-        }
+        };
         let row_bytes = self.width.next_power_of_two().max(4);
         let data = sender.payload(data, (row_bytes * self.height) as usize)?;
         sender.shared.changes += 1;
@@ -196,7 +191,7 @@ impl Rectangle {
             for column in 0..self.width {
                 let x = u64::from(self.x.wrapping_add(column));
                 let y = u64::from(self.y.wrapping_add(row));
-                if x < surface.width() && y < surface.height() {
+                if x < width && y < surface.height() {
                     let byte = sender.registers.bytes[data + (row * row_bytes + column) as usize];
                     let address = surface.base().wrapping_add(y * surface.pitch() + x);
                     sender.port.write::<1>(address, byte.into())?;

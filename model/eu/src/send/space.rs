@@ -45,16 +45,20 @@ impl SurfaceState {
         self.0[0] >> 29
     }
 
-    pub fn format(&self) -> u32 {
-        self.0[0] >> 18 & 0x1FF
-    }
-
     pub fn is_linear(&self) -> bool {
         self.0[0] >> 12 & 3 == 0
     }
 
-    pub fn width(&self) -> u64 {
-        u64::from(self.0[2] & 0x3FFF) + 1
+    /// The width in bytes, if the model knows the format.
+    pub fn row_bytes(&self) -> Option<u64> {
+        let pixel_bytes = match self.0[0] >> 18 & 0x1FF {
+            // R8.
+            0x140..=0x143 => 1,
+            // B8G8R8A8_UNORM, R8G8B8A8_UNORM and R32.
+            0xC0 | 0xC7 | 0xD6..=0xD8 => 4,
+            _ => return None,
+        };
+        Some((u64::from(self.0[2] & 0x3FFF) + 1) * pixel_bytes)
     }
 
     pub fn height(&self) -> u64 {

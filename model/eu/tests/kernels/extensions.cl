@@ -81,3 +81,17 @@ kernel void extreme_doubles(global const ulong *in, global double *out) {
     out[i] = a / b;
     out[512 + i] = sqrt(a);
 }
+
+// Results that lie a hair from halfway between two doubles, or exactly there among the denormals.
+// case: hard_to_round groups=1 size=128 out:f64[3*128] out:f32[3*128]
+kernel void hard_to_round(global double *doubles, global float *floats) {
+    uint i = get_global_id(0);
+    double near_one = as_double(as_ulong(i & 64 ? 0x1p1023 : 1.0) + (i & 63) - 32);
+    doubles[i] = sqrt(near_one);
+    doubles[128 + i] = as_double(as_ulong(1.0) + i % 3) / near_one;
+    doubles[256 + i] = as_double(3ul * (2 * i + 1) * (i + 1)) / (6.0 * (i + 1));
+    float single = as_float(as_uint(i & 64 ? 2.0f : 1.0f) + (i & 63) - 32);
+    floats[i] = sqrt(single);
+    floats[128 + i] = as_float(as_uint(1.0f) + i % 3) / single;
+    floats[256 + i] = as_float(3 * (2 * i + 1) * (i + 1)) / (6.0f * (i + 1));
+}
