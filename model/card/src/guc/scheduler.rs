@@ -43,13 +43,22 @@ enum Hold {
     Wedged,
 }
 
+/// When a preemption was requested.
+#[derive(Clone, Copy)]
+struct Preemption {
+    turn: u32,
+    work_time: u64,
+    /// On the clock, and moved up whenever a kernel or copy advances. The host's patience is in
+    /// real time when the clock is, and only those have an excuse in the slowness of simulation.
+    clock: u64,
+}
+
 /// A context on an engine.
 struct Run {
     id: u32,
     started: u64,
     turns: u32,
-    /// When preemption was requested, and in which turn.
-    preempting: Option<(u64, u32)>,
+    preempting: Option<Preemption>,
     blocked: bool,
     hold: Option<Hold>,
 }
@@ -299,21 +308,32 @@ impl Scheduler {
             Activity::Polling
         };
         let now = around.port.board.work_time;
+        let clock = around.port.board.clock.now();
         let timeout = self.contexts[run.id].preemption_timeout;
-        match run.preempting {
-            None if self.should_preempt(engine, &run, gives_way, now) => {
+        let preempts =
+            run.preempting.is_none() && self.should_preempt(engine, &run, gives_way, now);
+        match &mut run.preempting {
+            None if preempts => {
                 around.engines.request_preemption(engine);
-                run.preempting = Some((now, run.turns));
+                run.preempting = Some(Preemption {
+                    turn: run.turns,
+                    work_time: now,
+                    clock,
+                });
                 activity = activity.max(Activity::Switching);
             }
-            Some((since, turn))
-                if timeout != 0
-                    && now - since >= timeout
-                    && run.turns - turn >= TURNS_TO_PREEMPT =>
-            {
-                return self.reset(around, engine, run);
+            None => {}
+            Some(since) => {
+                if (after.eu_instructions, after.blit_bytes)
+                    != (before.eu_instructions, before.blit_bytes)
+                {
+                    since.clock = clock;
+                }
+                let waited = (now - since.work_time).max(clock - since.clock);
+                if timeout != 0 && waited >= timeout && run.turns - since.turn >= TURNS_TO_PREEMPT {
+                    return self.reset(around, engine, run);
+                }
             }
-            _ => {}
         }
         self.running.insert(engine, run);
         activity
