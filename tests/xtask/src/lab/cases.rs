@@ -14,7 +14,9 @@ pub struct Launch<'a> {
     pub words: Vec<String>,
     /// The files that hold the results afterwards.
     pub outputs: Vec<String>,
-    case: &'a Case,
+    /// The zebin's file name.
+    pub module: String,
+    pub case: &'a Case,
     expected: Outputs,
 }
 
@@ -102,6 +104,7 @@ fn write_source<'a>(source: &'a Source, family: Family, folder: &Path) -> Result
             name,
             words,
             outputs,
+            module: module.clone(),
             case,
             expected,
         });

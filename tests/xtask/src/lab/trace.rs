@@ -44,7 +44,6 @@ pub enum Event {
     /// It walked a page table. `flags` has each entry without its address, root first.
     Translation {
         global: bool,
-        address: u64,
         page_bytes: u64,
         flags: Vec<u64>,
         vram: bool,

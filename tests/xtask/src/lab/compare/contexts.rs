@@ -1,6 +1,6 @@
 //! Context images, the commands that a driver itself runs in them, and page-table entries.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::commands;
 use super::facts::Facts;
@@ -26,7 +26,7 @@ fn layout_of(offset: u32) -> Option<Layout<'static>> {
 }
 
 /// Notes each engine's last new context, which is the client's, and all that the driver ran.
-pub fn note(facts: &mut Facts, records: &[Record]) {
+pub fn note(facts: &mut Facts, records: &[Record], client_contexts: &BTreeSet<u32>) {
     let mut images = BTreeMap::new();
     for record in records {
         if let Record::Engine(Event::ContextImage {
@@ -53,10 +53,11 @@ pub fn note(facts: &mut Facts, records: &[Record]) {
     let mut loads: BTreeMap<String, Vec<u32>> = BTreeMap::new();
     for command in executed(records) {
         let place = match command.source {
-            Source::Ring => "ring",
+            Source::Batch if client_contexts.contains(&command.context) => continue,
+            // Whether a driver puts its own commands in the ring or in a batch makes no difference.
+            Source::Ring | Source::Batch => "driver",
             Source::IndirectContext => "indirect-context",
             Source::PerContext => "per-context",
-            Source::Batch => "setup",
         };
         if command.name == "MI_LOAD_REGISTER_IMM" {
             for pair in command.dwords[1..].chunks_exact(2) {
@@ -65,11 +66,16 @@ pub fn note(facts: &mut Facts, records: &[Record]) {
                     .or_default()
                     .push(pair[1]);
             }
-        } else if command.source != Source::Batch {
+        } else {
             facts.note(
-                format!("{} {place} {}", command.engine, command.name),
+                format!(
+                    "{} {place} {} {}",
+                    command.engine,
+                    command.name,
+                    commands::describe(command)
+                ),
                 "",
-                commands::describe(command),
+                "used",
             );
         }
     }

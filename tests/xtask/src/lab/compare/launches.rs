@@ -3,8 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::{Result, ensure};
+
 use super::commands;
 use super::facts::Facts;
+use super::payload::Kernel;
 use crate::lab::trace::{Command, Event, Record, Source, commands as executed};
 
 /// Commands whose settings last until the next of their kind.
@@ -13,11 +16,26 @@ fn is_state(command: &Command) -> bool {
     name != "STATE_PREFETCH" && (name.contains("STATE") || name == "PIPELINE_SELECT")
 }
 
-/// Notes each walker under the next of `names`, unless that is `None`.
-pub fn note(facts: &mut Facts, records: &[Record], names: &[Option<&str>]) {
-    let pages = Pages::of(records);
+/// What the comparison knows of a launch before it reads the record.
+pub struct Expected<'a> {
+    pub name: &'a str,
+    pub kernel: Kernel,
+    /// Work-items in a group.
+    pub items: usize,
+}
+
+/// Notes each walker as the next of `launches`, unless that is `None`.
+pub fn note(facts: &mut Facts, records: &[Record], launches: &[Option<Expected>]) -> Result<()> {
+    let walkers = executed(records)
+        .filter(|command| command.is_walker())
+        .count();
+    ensure!(
+        walkers == launches.len(),
+        "{walkers} walkers ran for {} launches",
+        launches.len()
+    );
     let mut state: BTreeMap<(u32, &str), &Command> = BTreeMap::new();
-    let mut names = names.iter();
+    let mut launches = launches.iter();
     for (index, record) in records.iter().enumerate() {
         let Some(command) = record.command() else {
             continue;
@@ -28,11 +46,11 @@ pub fn note(facts: &mut Facts, records: &[Record], names: &[Option<&str>]) {
         if !command.is_walker() {
             continue;
         }
-        let Some(launch) = names.next().unwrap_or(&Some("unexpected")) else {
+        let Some(launch) = launches.next().and_then(Option::as_ref) else {
             continue;
         };
-        let subject = |what: &str| format!("launch {launch} {what}");
-        let (walker, inline) = command.dwords.split_at(commands::walker_dwords(command));
+        let subject = |what: &str| format!("launch {} {what}", launch.name);
+        let (walker, _inline) = command.dwords.split_at(commands::walker_dwords(command));
         facts.note_all(subject("walker"), &commands::walker(command), walker);
         for ((_, name), setting) in state
             .iter()
@@ -47,20 +65,20 @@ pub fn note(facts: &mut Facts, records: &[Record], names: &[Option<&str>]) {
                 Record::Engine(Event::Payload { dwords }) => Some(dwords.as_slice()),
                 _ => None,
             });
-        pages.note_payload(facts, &subject("inline"), inline);
-        pages.note_payload(facts, &subject("indirect"), indirect.unwrap_or_default());
+        launch.kernel.note(
+            facts,
+            &subject("payload"),
+            command,
+            indirect.unwrap_or_default(),
+            launch.items,
+        );
     }
+    Ok(())
 }
 
 /// Notes each form of command in the batches of the contexts that a client's work ran in.
 pub fn note_vocabulary(facts: &mut Facts, records: &[Record]) {
-    // Only direct submission waits on a semaphore in a batch, so that tells those contexts apart.
-    let waits =
-        |command: &&Command| command.source == Source::Batch && command.name == "MI_SEMAPHORE_WAIT";
-    let contexts: BTreeSet<u32> = executed(records)
-        .filter(waits)
-        .map(|command| command.context)
-        .collect();
+    let contexts = client_contexts(records);
     for command in executed(records) {
         let is_compared = command.is_walker() || is_state(command);
         if command.source == Source::Batch && contexts.contains(&command.context) && !is_compared {
@@ -78,41 +96,10 @@ pub fn note_vocabulary(facts: &mut Facts, records: &[Record]) {
     }
 }
 
-/// The 2 MiB regions in which an engine translated an address.
-struct Pages(BTreeSet<u64>);
-
-impl Pages {
-    const ADDRESS_BITS: u64 = (1 << 48) - 1;
-
-    fn of(records: &[Record]) -> Self {
-        let regions = records.iter().filter_map(|record| match record {
-            Record::Engine(Event::Translation {
-                global: false,
-                address,
-                ..
-            }) => Some(Self::region(*address)),
-            _ => None,
-        });
-        Self(regions.collect())
-    }
-
-    fn region(address: u64) -> u64 {
-        (address & Self::ADDRESS_BITS) >> 21
-    }
-
-    /// A payload does not say where its pointers are, so a pointer is a qword that leads somewhere.
-    fn note_payload(&self, facts: &mut Facts, subject: &str, dwords: &[u32]) {
-        facts.note_all(subject, &[], &[]);
-        for (offset, pair) in (0..).step_by(8).zip(dwords.chunks(2)) {
-            let qword = pair
-                .iter()
-                .rev()
-                .fold(0, |high, &low| high << 32 | u64::from(low));
-            if qword >> 32 != 0 && self.0.contains(&Self::region(qword)) {
-                facts.note(subject, format!("byte {offset}"), "address");
-            } else if qword != 0 {
-                facts.note(subject, format!("byte {offset}"), format!("{qword:#x}"));
-            }
-        }
-    }
+/// The contexts that run a client's batches: only direct submission waits on a semaphore in a batch.
+pub fn client_contexts(records: &[Record]) -> BTreeSet<u32> {
+    executed(records)
+        .filter(|command| command.source == Source::Batch && command.name == "MI_SEMAPHORE_WAIT")
+        .map(|command| command.context)
+        .collect()
 }

@@ -6,15 +6,18 @@ mod facts;
 mod guc;
 mod launches;
 mod layout;
+mod payload;
 mod registers;
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
 use self::facts::Facts;
+use self::launches::Expected;
 use super::cases::Launch;
 use super::list::List;
 use super::report::Report;
@@ -33,6 +36,50 @@ pub struct Ours<'a> {
 }
 
 impl Ours<'_> {
+    /// `None` stands for a launch that our command has no notation for.
+    fn expected(&self) -> Result<Vec<Option<Expected<'_>>>> {
+        let mut expected = Vec::new();
+        for launches in self.launches.chunk_by(|a, b| a.module == b.module) {
+            let kernels = payload::kernels(&self.folder.join(&launches[0].module))?;
+            for launch in launches {
+                let kernel = kernels
+                    .iter()
+                    .find(|kernel| kernel.name == launch.case.kernel);
+                let kernel = kernel
+                    .with_context(|| format!("{} has no kernel", launch.name))?
+                    .clone();
+                let items = launch.case.group_size.iter().product::<u32>() as usize;
+                expected.push(launch.fits_the_command().then_some(Expected {
+                    name: &launch.name,
+                    kernel,
+                    items,
+                }));
+            }
+        }
+        Ok(expected)
+    }
+
+    /// Records the launches with these indexes, on all cores.
+    fn record_all(&self, card: &str, indexes: &[usize]) -> Result<Vec<Vec<Record>>> {
+        let program = &workspace::build("tilewright", "tilewright")?;
+        let share = indexes
+            .len()
+            .div_ceil(thread::available_parallelism()?.get())
+            .max(1);
+        let record = |&index: &usize| self.record(program, card, &self.launches[index]);
+        thread::scope(|scope| {
+            let start = |part: &'_ [usize]| {
+                let part = part.to_vec();
+                scope.spawn(move || part.iter().map(record).collect::<Vec<_>>())
+            };
+            let workers: Vec<_> = indexes.chunks(share).map(start).collect();
+            workers
+                .into_iter()
+                .flat_map(|worker| worker.join().expect("a recording panicked"))
+                .collect()
+        })
+    }
+
     /// Boots the model and runs one launch on it.
     fn record(&self, program: &Path, card: &str, launch: &Launch) -> Result<Vec<Record>> {
         let name = format!("{}.trace", launch.name);
@@ -58,15 +105,9 @@ impl Ours<'_> {
 
 /// Compares both sides, and holds each difference against `tests/lab/CARD/differences.txt`.
 pub fn run(card: &str, theirs: &[Record], ours: &Ours, report: &mut Report) -> Result<()> {
-    let program = workspace::build("tilewright", "tilewright")?;
-    let compared = |launch: &&Launch| launch.fits_the_command();
-    let names: Vec<Option<&str>> = ours
-        .launches
-        .iter()
-        .map(|launch| compared(&launch).then_some(&*launch.name))
-        .collect();
+    let expected = ours.expected()?;
     let mut their_batches = Facts::default();
-    launches::note(&mut their_batches, theirs, &names);
+    launches::note(&mut their_batches, theirs, &expected)?;
     launches::note_vocabulary(&mut their_batches, theirs);
 
     let their_bring_up = bring_up(theirs);
@@ -80,10 +121,12 @@ pub fn run(card: &str, theirs: &[Record], ours: &Ours, report: &mut Report) -> R
 
     let mut our_bring_up = None;
     let mut our_batches = Facts::default();
-    for launch in ours.launches.iter().filter(compared) {
-        let records = ours.record(&program, card, launch)?;
+    let compared: Vec<_> = (0..expected.len())
+        .filter(|&index| expected[index].is_some())
+        .collect();
+    for (index, records) in compared.iter().zip(ours.record_all(card, &compared)?) {
         our_bring_up.get_or_insert_with(|| bring_up(&records));
-        launches::note(&mut our_batches, &records, &[Some(&launch.name)]);
+        launches::note(&mut our_batches, &records, &expected[*index..=*index])?;
         launches::note_vocabulary(&mut our_batches, &records);
     }
 
@@ -130,6 +173,7 @@ fn check_none_new(card: &str, differences: &[String]) -> Result<()> {
 
 /// All that was done from reset to the first kernel.
 fn bring_up(records: &[Record]) -> Facts {
+    let client_contexts = launches::client_contexts(records);
     let first_kernel = records
         .iter()
         .position(|record| record.command().is_some_and(trace::Command::is_walker));
@@ -138,7 +182,7 @@ fn bring_up(records: &[Record]) -> Facts {
     registers::note(&mut facts, records);
     registers::note_order(&mut facts, records);
     guc::note(&mut facts, records);
-    contexts::note(&mut facts, records);
+    contexts::note(&mut facts, records, &client_contexts);
     contexts::note_page_tables(&mut facts, records);
     facts
 }
