@@ -11,3 +11,4 @@ mod reservation_sets;
 mod root_groups;
 mod tags;
 mod transfers;
+mod watchdog;

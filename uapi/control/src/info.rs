@@ -107,7 +107,7 @@ fn describe_tile(tile: &BootedTile) -> TileInfo {
         l3_bytes: u64::from(topology.l3_banks.count_ones())
             * u64::from(hwconfig.l3_bank_bytes().unwrap_or(0)),
         vram_bytes: tile.hal.vram().capacity(),
-        visible_vram_bytes: tile.hal.vram().visible(),
+        visible_vram_bytes: tile.hal.vram().visible().min(tile.hal.vram().capacity()),
         engines: tile
             .hal
             .usable_engines()
