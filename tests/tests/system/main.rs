@@ -1,5 +1,6 @@
 //! The driver on the model, through the Rust API.
 
+mod corpus;
 mod event_storage;
 mod events;
 mod graphs;
