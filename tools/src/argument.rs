@@ -17,7 +17,15 @@ pub enum Argument {
     Out(PathBuf, u64),
     InOut(PathBuf),
     Local(u32),
-    Value(Vec<u8>),
+    Value(Vec<u8>, Spelling),
+}
+
+/// How a value was written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Spelling {
+    Integer,
+    Float,
+    Bytes,
 }
 
 impl Argument {
@@ -47,12 +55,12 @@ impl Argument {
                     "local memory must be at least 1 byte, and no more than an Xe core has".into(),
                 ),
             },
-            "bytes" => hex(&text).map(Self::Value),
-            "f16" | "f32" | "f64" => float(&kind, text.trim()).map(Self::Value),
-            "i8" | "u8" => integer(&kind, 1, &text).map(Self::Value),
-            "i16" | "u16" => integer(&kind, 2, &text).map(Self::Value),
-            "i32" | "u32" => integer(&kind, 4, &text).map(Self::Value),
-            "i64" | "u64" => integer(&kind, 8, &text).map(Self::Value),
+            "bytes" => Ok(Self::Value(hex(&text)?, Spelling::Bytes)),
+            "f16" | "f32" | "f64" => Ok(Self::Value(float(&kind, text.trim())?, Spelling::Float)),
+            "i8" | "u8" => Ok(Self::Value(integer(&kind, 1, &text)?, Spelling::Integer)),
+            "i16" | "u16" => Ok(Self::Value(integer(&kind, 2, &text)?, Spelling::Integer)),
+            "i32" | "u32" => Ok(Self::Value(integer(&kind, 4, &text)?, Spelling::Integer)),
+            "i64" | "u64" => Ok(Self::Value(integer(&kind, 8, &text)?, Spelling::Integer)),
             _ => Err(FORMS.into()),
         }
     }
@@ -151,7 +159,10 @@ mod tests {
             ("f64:5e-324", &[1, 0, 0, 0, 0, 0, 0, 0]),
             ("bytes:01 aB", &[1, 0xab]),
         ] {
-            assert_eq!(parse(word), Ok(Argument::Value(bytes.to_vec())), "{word}");
+            assert!(
+                matches!(parse(word), Ok(Argument::Value(parsed, _)) if parsed == bytes),
+                "{word}"
+            );
         }
     }
 

@@ -9,6 +9,7 @@ mod number;
 mod report;
 mod run;
 mod setup;
+mod signature;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -3,18 +3,18 @@
 use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, bail};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use serde::Serialize;
 use tilewright_runtime::{
-    Append, ArgumentKind, Buffer, Context, Device, Kernel, List, ListOptions, Module, Order,
+    Append, Buffer, Context, Device, Kernel, List, ListOptions, Module, Order,
 };
 
 use crate::argument::Argument;
 use crate::cards::Cards;
 use crate::files::{self, Input, Output};
 use crate::report::Format;
-use crate::{Usage, number};
+use crate::{Usage, number, signature};
 
 const MODULE_LIMIT: u64 = 1 << 30;
 
@@ -64,7 +64,7 @@ impl Run {
         let module = Module::new(&context, &device, &zebin)
             .with_context(|| format!("cannot load {}", self.module.display()))?;
         let mut kernel = module.kernel(self.kernel.trim())?;
-        self.check_arguments(&kernel)?;
+        signature::check(&self.kernel, &kernel, &self.arguments)?;
         kernel.set_group_size(self.group_size)?;
 
         let mut copy = context.list(&device, ListOptions::copy())?;
@@ -141,55 +141,6 @@ impl Run {
         }
         Ok(opened)
     }
-
-    /// Compares the arguments with the kernel's parameters before any data moves.
-    fn check_arguments(&self, kernel: &Kernel) -> Result<()> {
-        let parameters = kernel.arguments();
-        let forms = parameters.iter().map(|parameter| {
-            let form = match (parameter.kind(), parameter.size()) {
-                (ArgumentKind::Pointer, _) => "in:FILE, out:FILE:BYTES or inout:FILE".into(),
-                (ArgumentKind::Local, _) => "local:BYTES".into(),
-                (ArgumentKind::Value, size) => format!("a value of {size} bytes"),
-                _ => "something that the command cannot give".into(),
-            };
-            format!(
-                "\n  {}: {form}",
-                format!("{} {}", parameter.type_name(), parameter.name()).trim()
-            )
-        });
-        let signature = format!(
-            "kernel `{}` takes:{}",
-            self.kernel,
-            forms.collect::<String>()
-        );
-        let (wanted, given) = (parameters.len(), self.arguments.len());
-        ensure!(
-            wanted > 0 || given == 0,
-            "kernel `{}` takes no arguments",
-            self.kernel
-        );
-        ensure!(
-            wanted == given,
-            "{given} arguments are given, but {wanted} are needed; {signature}"
-        );
-        for (index, (parameter, argument)) in parameters.iter().zip(&self.arguments).enumerate() {
-            let fits = match argument {
-                Argument::In(_) | Argument::Out(..) | Argument::InOut(_) => {
-                    parameter.kind() == ArgumentKind::Pointer
-                }
-                Argument::Local(_) => parameter.kind() == ArgumentKind::Local,
-                Argument::Value(bytes) => {
-                    parameter.kind() == ArgumentKind::Value && parameter.size() == bytes.len()
-                }
-            };
-            ensure!(
-                fits,
-                "ARG {} is of the wrong kind or size; {signature}",
-                index + 1
-            );
-        }
-        Ok(())
-    }
 }
 
 /// Sets one argument, and appends the copies that give a buffer its contents.
@@ -202,7 +153,7 @@ fn bind(
     device: &Device,
 ) -> Result<Option<Pending>> {
     let size = match argument {
-        Argument::Value(bytes) => return Ok(kernel.set_bytes(index, bytes).map(|()| None)?),
+        Argument::Value(bytes, _) => return Ok(kernel.set_bytes(index, bytes).map(|()| None)?),
         Argument::Local(bytes) => {
             return Ok(kernel.set_local(index, *bytes as usize).map(|()| None)?);
         }

@@ -90,6 +90,11 @@ fn bad_modules() {
 fn wrong_kernel_or_arguments() {
     let scale = "run @basic.bmg guarded_scale";
     refused(
+        &format!("{scale} {ONE} inout:data i32:1 f32:1"),
+        1,
+        &["ARG 3", "u32:N"],
+    );
+    refused(
         &format!("run @basic.bmg vector_sum {ONE}"),
         1,
         &["vector_sum", "vector_add"],
@@ -97,12 +102,12 @@ fn wrong_kernel_or_arguments() {
     refused(
         &format!("{scale} {ONE} inout:data i32:1"),
         1,
-        &["2 arguments", "3 are needed"],
+        &["2 given, 3 needed"],
     );
     refused(
         &format!("{scale} {ONE} inout:data i64:1 u32:1"),
         1,
-        &["ARG 2", "4 bytes"],
+        &["ARG 2", "int factor: i32:N"],
     );
     refused(
         &format!("{scale} {ONE} u64:1 i32:1 u32:1"),
