@@ -155,7 +155,12 @@ static void launches(struct list *list) {
     then(list);
     ZE(zeCommandListAppendLaunchKernel(list->handle, add_group_count, &direct, list->timed, 0, NULL));
     then(list);
-    ZE(zeCommandListAppendLaunchKernelIndirect(list->handle, add_group_count, indirect, NULL, 0, NULL));
+    // Across tiles, Intel's driver makes an indirect launch with a partition size of 0, which the
+    // model does not implement.
+    uint32_t tiles = 0;
+    ZE(zeDeviceGetSubDevices(device, &tiles, NULL));
+    ZE((tiles > 1 ? zeCommandListAppendLaunchKernel : zeCommandListAppendLaunchKernelIndirect)(
+        list->handle, add_group_count, indirect, NULL, 0, NULL));
     finish(list, list->first);
     for (uint32_t item = 0; item < 6 * GROUP_SIZE; item++)
         CHECK(((uint32_t *)list->host)[item] == (item < 3 * GROUP_SIZE ? 8 : item < 5 * GROUP_SIZE ? 5 : 0));

@@ -25,14 +25,23 @@ pub fn target() -> PathBuf {
 ///
 /// The dev profile optimises the model, and `cargo test` has usually built it already.
 pub fn build(package: &str, program: &str) -> Result<PathBuf> {
-    let cargo = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
-    output(Command::new(cargo).current_dir(root()).args([
-        "build",
-        "--quiet",
-        "--package",
-        package,
-        "--bin",
-        program,
-    ]))?;
+    cargo_build(&["--package", package, "--bin", program])?;
     Ok(target().join("debug").join(program))
+}
+
+/// Builds one of the workspace's shared libraries and returns its path.
+pub fn build_library(package: &str) -> Result<PathBuf> {
+    cargo_build(&["--package", package, "--lib"])?;
+    Ok(target().join(format!("debug/lib{}.so", package.replace('-', "_"))))
+}
+
+fn cargo_build(what: &[&str]) -> Result<()> {
+    let cargo = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
+    output(
+        Command::new(cargo)
+            .current_dir(root())
+            .args(["build", "--quiet"])
+            .args(what),
+    )?;
+    Ok(())
 }

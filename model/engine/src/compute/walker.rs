@@ -69,8 +69,15 @@ impl Walker {
         let triple = |index: usize| [command[index], command[index + 1], command[index + 2]];
         // The dimensions are where the IDs end, not how many there are (IGT `gpu_cmds.c`).
         let (mut first, mut end) = (triple(STARTING_IDS), triple(DIMENSIONS));
-        let mut post_sync_offset = 0;
+        let mut partition = None;
         if let Some(axis) = (dw[2].bits(30, 31) as usize).checked_sub(1) {
+            // Intel's runtime does this for an indirect launch on several tiles.
+            if dw[14] == 0 && !end.contains(&0) {
+                return hang(
+                    Mistake::NotImplemented,
+                    "a partition size of 0, whose meaning no public source gives",
+                );
+            }
             let file = port.registers();
             let id = if dw[0].bit(9) {
                 file.get(registers::PARTITION_ID)
@@ -79,7 +86,7 @@ impl Walker {
             };
             first[axis] = first[axis].max(id.saturating_mul(dw[14]));
             end[axis] = end[axis].min(id.saturating_add(1).saturating_mul(dw[14]));
-            post_sync_offset = u64::from(id) * u64::from(file.get(registers::PARTITION_STRIDE));
+            partition = Some(id);
         }
         let resumed = dw[0].bits(15, 17) == RESUME;
         let next = if resumed { triple(PREEMPT_IDS) } else { first };
@@ -125,7 +132,7 @@ impl Walker {
             } else {
                 setup.dispatch_all || dw[4].bit(0)
             },
-            post_sync: PostSync::decode(post_sync, post_sync_offset)?,
+            post_sync: PostSync::decode(port, post_sync, partition)?,
             flushes: post_sync[0].bit(2) || post_sync[0].bit(12),
             next: (0..3)
                 .all(|axis| (first[axis]..end[axis]).contains(&next[axis]))
@@ -226,18 +233,31 @@ fn check_kernel_padding(port: &mut Port, kernel: Address) {
 }
 
 impl PostSync {
-    fn decode(dw: &[u32], offset: u64) -> Result<Self> {
-        let address = Address::local(qword(dw, 1)).plus(offset);
+    /// Partitions write side by side. Intel's runtime keeps the stride register at 8 for every
+    /// walker, yet finds timestamp packets a whole packet apart (`appendDispatchOffsetRegister`).
+    /// Whether immediate writes follow that register is unknown, so the model insists on 8.
+    fn decode(port: &mut Port, dw: &[u32], partition: Option<u32>) -> Result<Self> {
+        let base = Address::local(qword(dw, 1));
+        let slot = |bytes| base.plus(u64::from(partition.unwrap_or(0)) * bytes);
         let (post_sync, alignment) = match dw[0].bits(0, 1) {
             0 => return Ok(Self::Nothing),
-            1 => (Self::Immediate(address, qword(dw, 3)), 8),
-            3 => (Self::Timestamps(address), 16),
+            1 if partition.is_some() && port.registers().get(registers::PARTITION_STRIDE) != 8 => {
+                return hang(
+                    Mistake::AssumedState,
+                    "a partitioned post-sync needs 8 in the stride register, 0x23b4",
+                );
+            }
+            1 => (Self::Immediate(slot(8), qword(dw, 3)), 8),
+            3 => (
+                Self::Timestamps(slot(4 * port.traits().packet_field_bytes)),
+                16,
+            ),
             _ => return hang(Mistake::IllegalCommand, "post-sync operation 2 is reserved"),
         };
-        if !address.value.is_multiple_of(alignment) {
+        if !base.value.is_multiple_of(alignment) {
             return hang(
                 Mistake::BadAddress,
-                format!("the post-sync address {address} is not aligned to {alignment} bytes"),
+                format!("the post-sync address {base} is not aligned to {alignment} bytes"),
             );
         }
         Ok(post_sync)

@@ -8,9 +8,9 @@ use crate::memory::Address;
 use crate::port::{Port, Result, hang};
 use crate::{Access, EngineClass, Generation, Mistake, interrupt};
 
-/// `PIPE_CONTROL` flags that need a 3D pipeline (Linux xe `PIPE_CONTROL_3D_ENGINE_FLAGS`).
-const FLAGS_3D: u32 =
-    1 << 0 | 1 << 1 | 1 << 4 | 1 << 12 | 1 << 13 | 1 << 17 | 1 << 19 | 1 << 25 | 1 << 28;
+/// `PIPE_CONTROL` flags that need a 3D pipeline (Linux xe `PIPE_CONTROL_3D_ENGINE_FLAGS`), less
+/// the render target flush, which Intel's runtime sends to compute engines with a state cache flush.
+const FLAGS_3D: u32 = 1 << 0 | 1 << 1 | 1 << 4 | 1 << 13 | 1 << 17 | 1 << 19 | 1 << 25 | 1 << 28;
 /// The flags of its first and second dwords that flush or invalidate a cache.
 const CACHE_FLAGS: [u32; 2] = [0x0000_2e00, 0x3204_1c3d];
 

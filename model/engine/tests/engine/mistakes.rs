@@ -316,7 +316,7 @@ fn commands_illegal_on_the_engine() {
     rejects(
         Bmg,
         CCS,
-        &[pipe_control([0, CS_STALL | 1 << 12], 0, 0)],
+        &[pipe_control([0, CS_STALL | 1 << 13], 0, 0)],
         illegal,
         "3D",
     );

@@ -143,6 +143,29 @@ fn a_timestamp_packet_brackets_the_walker() {
 }
 
 #[test]
+fn partitions_write_their_timestamps_a_packet_apart() {
+    let mut rig = Rig::new(Generation::Pvc);
+    let walker = rig
+        .meet(4, 1, DATA, 0)
+        .set(0, 1 << 9)
+        .set(2, 1 << 30)
+        .set(14, 2)
+        .post_sync(0x1007, DATA + 64, 0);
+    let commands = [
+        rig.compute_state(),
+        load_imm(0x21c, 1),
+        load_imm(0x3b4, 8),
+        walker.dw,
+    ];
+    rig.finish(CCS, &commands);
+    let global_ends = [0, 16].map(|packet| rig.read(DATA + 64 + packet + 12));
+    assert!(
+        global_ends[0] == 0 && global_ends[1] != 0,
+        "{global_ends:?}"
+    );
+}
+
+#[test]
 fn walkers_run_together_unless_a_stall_divides_them() {
     for (between, expected) in [(vec![0], DONE), (stall(), BLOCKED)] {
         let mut rig = Rig::bmg();

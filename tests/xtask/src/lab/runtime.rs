@@ -1,18 +1,20 @@
 //! Intel's Level Zero driver running the test kernels.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use tilewright_corpus::Family;
 
 use super::cases::{Batch, Launch};
 use super::guest::{Guest, Machine};
 use super::report::Report;
 use super::software;
 use super::trace::{self, Record, Source};
-use crate::process::Running;
-use crate::workspace;
+use crate::process::{Running, output};
+use crate::{intel, workspace};
 
 const DEADLINE: Duration = Duration::from_secs(300);
 
@@ -38,9 +40,7 @@ pub fn on_xe(
     };
     let mut guest = Guest::boot(&format!("runtime-{card}"), &machine, &image)?;
     guest.run("load_xe", DEADLINE)?.clean()?;
-    let settings = software::INTEL_SETTINGS
-        .map(|(name, value)| format!("{name}={value}"))
-        .join(" ");
+    let settings = settings();
     for Batch { source, launches } in batches {
         guest
             .run(
@@ -74,29 +74,119 @@ pub fn last_record(card: &str) -> Result<Vec<Record>> {
     trace::read(&workspace::target().join(format!("lab/runtime-{card}/trace")))
 }
 
-/// Records the commands of each batch with no kernel driver and no card, so with no results.
-pub fn on_recorder(batches: &[Batch], folder: &Path) -> Result<Vec<Record>> {
+/// Runs each batch on the engines of a Max 1550 with no kernel driver, checks the results, and
+/// returns the engines' record. On several tiles, each launch is partitioned among them.
+pub fn on_recorder(
+    card: &str,
+    tiles: u32,
+    batches: &[Batch],
+    folder: &Path,
+    report: &mut Report,
+) -> Result<Vec<Record>> {
     let mut records = Vec::new();
-    for Batch { launches, .. } in batches {
+    for Batch { source, launches } in batches {
         fs::write(folder.join("launches"), lines(launches))?;
-        let log = File::create(folder.join("log"))?;
-        let status = Running::start(
-            software::intel_runtime_on_recorder()?
-                .current_dir(folder)
-                .env("TRACE", "trace")
-                .stdin(File::open(folder.join("launches"))?)
-                .stdout(log.try_clone()?)
-                .stderr(log),
-        )?
-        .wait(DEADLINE)?;
-        ensure!(
-            status.is_some_and(|status| status.success()),
-            "Intel's runtime failed:\n{}",
-            fs::read_to_string(folder.join("log"))?
+        let mut command = software::intel_runtime_on_recorder("ze-run", tiles)?;
+        let verdict =
+            run_in(folder, command.stdin(File::open(folder.join("launches"))?)).and_then(|_| {
+                launches.iter().try_for_each(|launch| {
+                    let files = launch
+                        .outputs
+                        .iter()
+                        .map(|name| fs::read(folder.join(name)));
+                    launch.check(&files.collect::<Result<Vec<_>, _>>()?.concat())
+                })
+            });
+        report.record(
+            format!(
+                "{card}+tiles={tiles}: Intel's runtime gets {} cases of {source} right",
+                launches.len()
+            ),
+            verdict,
         );
         records.extend(trace::read(&folder.join("trace"))?);
     }
     Ok(records)
+}
+
+/// Runs a program on the recorder and returns what it printed.
+fn run_in(folder: &Path, command: &mut Command) -> Result<String> {
+    let log = File::create(folder.join("log"))?;
+    let status = Running::start(
+        command
+            .current_dir(folder)
+            .stdout(log.try_clone()?)
+            .stderr(log),
+    )?
+    .wait(DEADLINE)?;
+    let log = fs::read_to_string(folder.join("log"))?;
+    ensure!(
+        status.is_some_and(|status| status.success()),
+        "Intel's runtime failed:\n{log}"
+    );
+    Ok(log)
+}
+
+/// Compiles the tour's kernels into a folder of their own, as `ze-tour.bin`.
+fn tour_folder(family: Family) -> Result<PathBuf> {
+    let folder = workspace::target().join(format!("lab/tour-{}", family.name));
+    fs::create_dir_all(&folder)?;
+    output(
+        Command::new(intel::tools()?.ocloc)
+            .current_dir(&folder)
+            .args([
+                "compile",
+                "-q",
+                "-device",
+                family.ocloc_device,
+                "-options",
+                "-cl-std=CL3.0",
+            ])
+            .args(["-output", "ze-tour", "-output_no_suffix", "-file"])
+            .arg(workspace::root().join("tests/lab/ze-tour.cl")),
+    )?;
+    Ok(folder)
+}
+
+/// Runs `ze-tour` on xe on the model.
+pub fn tour_on_xe(card: &str, family: Family) -> Result<()> {
+    let mut image = software::xe()?;
+    software::add_intel_runtime(&mut image)?;
+    image.add_file("/tmp/ze-tour.bin", tour_folder(family)?.join("ze-tour.bin"));
+    let machine = Machine {
+        iommu_bits: None,
+        ..Machine::with(card)
+    };
+    let mut guest = Guest::boot(&format!("tour-{card}"), &machine, &image)?;
+    guest.run("load_xe", DEADLINE)?.clean()?;
+    guest
+        .run(&format!("{} ze-tour ze-tour.bin", settings()), DEADLINE)?
+        .clean()?;
+    guest.finish()
+}
+
+/// Runs `ze-tour` on the recorder, with one tile and with two.
+pub fn tour_on_recorder(family: Family) -> Result<()> {
+    let folder = tour_folder(family)?;
+    for tiles in [1, 2] {
+        let log = run_in(
+            &folder,
+            software::intel_runtime_on_recorder("ze-tour", tiles)?.arg("ze-tour.bin"),
+        )?;
+        let worked =
+            |line: &&str| line.starts_with("work-groups on tile") && !line.ends_with(": 0");
+        ensure!(
+            log.lines().filter(worked).count() == tiles as usize,
+            "not all of {tiles} tiles ran work-groups:\n{log}"
+        );
+    }
+    Ok(())
+}
+
+fn settings() -> String {
+    software::INTEL_SETTINGS
+        .map(|(name, value)| format!("{name}={value}"))
+        .join(" ")
 }
 
 fn lines(launches: &[Launch]) -> String {

@@ -62,36 +62,47 @@ pub fn igt_command(program: &str) -> Result<Command> {
     Ok(debian::install(Suite::SID, &[IGT])?.command(Path::new(IGT_PROGRAMS).join(program)))
 }
 
-/// Adds Intel's Level Zero driver to a guest, with our client `ze-run`.
+/// Adds Intel's Level Zero driver to a guest, with our clients `ze-run` and `ze-tour`.
 pub fn add_intel_runtime(image: &mut Image) -> Result<()> {
-    image.add_program(&client(&debian::install(Suite::SID, INTEL_RUNTIME)?)?)?;
+    let root = debian::install(Suite::SID, INTEL_RUNTIME)?;
+    image.add_program(&client(&root, "ze-run")?)?;
+    image.add_program(&client(&root, "ze-tour")?)?;
     image.add_library(INTEL_DRIVER)?;
     // The driver gets its preemption routine from the compiler.
     image.add_library("libigc.so.2")
 }
 
-/// `ze-run` on the host, with Intel's driver talking to `tests/lab/xe-recorder.c`.
-pub fn intel_runtime_on_recorder() -> Result<Command> {
+/// One of our clients on the host, with Intel's driver talking to `tests/lab/xe-recorder.c`.
+pub fn intel_runtime_on_recorder(program: &str, tiles: u32) -> Result<Command> {
     let root = debian::install(Suite::SID, INTEL_RUNTIME)?;
+    let engines = workspace::build_library("tilewright-lab-engines")?;
     let recorder = compile(
         &root,
         "xe-recorder",
-        &["-shared", "-fPIC", "-U_FORTIFY_SOURCE"],
+        &[
+            "-shared",
+            "-fPIC",
+            "-U_FORTIFY_SOURCE",
+            &engines.to_string_lossy(),
+        ],
     )?;
     let mut command = root.loader();
     command
         .env("ZE_ENABLE_ALT_DRIVERS", root.libraries().join(INTEL_DRIVER))
         .envs(INTEL_SETTINGS)
+        .env("TILES", tiles.to_string())
+        .env("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE")
+        .env("TRACE", "trace")
         .arg("--preload")
-        .args([recorder, client(&root)?]);
+        .args([recorder, client(&root, program)?]);
     Ok(command)
 }
 
-fn client(root: &Root) -> Result<PathBuf> {
+fn client(root: &Root, name: &str) -> Result<PathBuf> {
     let loader = root.libraries().join("libze_loader.so.1");
     compile(
         root,
-        "ze-run",
+        name,
         &[&loader.to_string_lossy(), "-Wl,--allow-shlib-undefined"],
     )
 }

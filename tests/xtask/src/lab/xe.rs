@@ -83,6 +83,8 @@ enum Part {
     Probe,
     /// Intel's runtime runs the test kernels, and our driver is compared with both
     Compare,
+    /// Intel's runtime fills, copies, times and launches on each kind of list
+    Tour,
     /// IGT's subtests
     Igt,
 }
@@ -91,7 +93,7 @@ enum Part {
 #[derive(Args)]
 pub struct Options {
     /// Run only these parts
-    #[arg(long, value_delimiter = ',', default_value = "probe,compare,igt")]
+    #[arg(long, value_delimiter = ',', default_value = "probe,compare,tour,igt")]
     parts: Vec<Part>,
     /// Run only on these cards
     #[arg(long, value_delimiter = ',', default_value = "b580,a770,max1550", value_parser = ["b580", "a770", "max1550"])]
@@ -119,6 +121,13 @@ pub fn run(options: &Options) -> Result<()> {
                     run_and_compare(subject, options, &mut report),
                 ),
                 (Part::Probe, Some(_)) => ("xe probes, unloads and loads again", probe(card)),
+                (Part::Tour, xe) => (
+                    "Intel's runtime finishes the tour",
+                    match xe {
+                        Some(_) => runtime::tour_on_xe(card, subject.family),
+                        None => runtime::tour_on_recorder(subject.family),
+                    },
+                ),
                 (Part::Igt, Some(xe)) => (
                     "IGT ran to its end",
                     igt::run(card, &xe.igt, &options.subtests, &mut report),
@@ -158,7 +167,12 @@ fn run_and_compare(subject: &Subject, options: &Options, report: &mut Report) ->
     let theirs = match subject.xe {
         Some(_) if options.reuse_record => runtime::last_record(card)?,
         Some(_) => runtime::on_xe(card, &batches, &folder, report)?,
-        None => runtime::on_recorder(&batches, &folder)?,
+        None => {
+            runtime::on_recorder(card, 2, &batches, &folder, report)?;
+            // A run overwrites its inputs. The comparison is with one tile.
+            let batches = cases::write(&sources, subject.family, &folder)?;
+            runtime::on_recorder(card, 1, &batches, &folder, report)?
+        }
     };
     let kernel = Kernel::prepare()?;
     let firmware = subject.xe.as_ref().map(|xe| kernel.firmware(xe.firmware));
