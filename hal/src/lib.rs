@@ -60,5 +60,5 @@ pub use steering::Instance;
 pub use tile::Tile;
 pub use topology::Topology;
 pub use vfio::VfioBus;
-pub use vram::{Vram, VramAllocation};
+pub use vram::{VisibleVram, Vram, VramAllocation};
 pub use workarounds::{Setting, behaviours as wa};

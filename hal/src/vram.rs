@@ -146,7 +146,7 @@ impl Vram {
     }
 
     /// Takes one aligned piece that the CPU can reach, and zeroes it.
-    pub(crate) fn allocate_visible(self: &Arc<Self>, size: u64, align: u64) -> Result<VisibleVram> {
+    pub fn allocate_visible(self: &Arc<Self>, size: u64, align: u64) -> Result<VisibleVram> {
         let mut free = self.free.lock();
         let Some(range) = free.take_lowest(size, align, self.visible.clone()) else {
             return Err(self.exhausted(
@@ -254,13 +254,15 @@ impl Drop for VramAllocation {
 }
 
 /// One piece of VRAM that the CPU can read and write.
-pub(crate) struct VisibleVram(VramAllocation);
+pub struct VisibleVram(VramAllocation);
 
 impl VisibleVram {
+    /// Where it lies.
     pub fn extent(&self) -> Extent {
         self.0.extents[0]
     }
 
+    /// Reads through the BAR. A range outside the piece is a bug, and panics.
     pub fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         self.0
             .vram
@@ -268,6 +270,7 @@ impl VisibleVram {
             .read_vram(self.address(offset, data.len()), data)
     }
 
+    /// Writes through the BAR, likewise.
     pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
         self.0
             .vram
@@ -275,6 +278,7 @@ impl VisibleVram {
             .write_vram(self.address(offset, data.len()), data)
     }
 
+    /// Sets bytes through the BAR, likewise.
     pub fn fill(&self, offset: usize, length: usize, byte: u8) -> Result<()> {
         let chunk = vec![byte; length.min(256 * KIB as usize)];
         (0..length)

@@ -2,6 +2,8 @@
 //!
 //! Counts that must be zero fail the run. Times are only reported.
 
+mod instructions;
+mod operations;
 mod probes;
 
 use std::time::Instant;
@@ -9,26 +11,33 @@ use std::time::Instant;
 use tilewright_runtime::{Append, List, ListOptions, Order, Result};
 use tilewright_tests::{Outcome, Rig, run};
 
+use operations::Operation;
+
 type Benchmark = fn() -> Outcome;
 
+const BENCHMARKS: [(&str, Benchmark); 5] = [
+    ("warm", warm),
+    ("instructions", instructions::report),
+    ("threads", threads),
+    ("replay", replay),
+    ("memory", memory),
+];
+
 fn main() -> Outcome {
-    let all: [(&str, Benchmark); 3] = [("warm", warm), ("replay", replay), ("memory", memory)];
-    let names: Vec<_> = std::env::args()
+    if std::env::args().any(|argument| argument == instructions::UNDER_CALLGRIND) {
+        return instructions::run_under_callgrind();
+    }
+    let known = BENCHMARKS.map(|(name, _)| name.to_owned());
+    let asked: Vec<_> = std::env::args()
         .skip(1)
         .filter(|name| !name.starts_with('-'))
         .collect();
-    if let Some(unknown) = names
-        .iter()
-        .find(|&name| all.iter().all(|(known, _)| known != name))
-    {
-        return Err(format!("no benchmark {unknown}; there are warm, replay and memory").into());
+    for name in if asked.is_empty() { &known[..] } else { &asked } {
+        let found = BENCHMARKS.iter().find(|(known, _)| known == name);
+        let (_, benchmark) = found.ok_or(format!("no benchmark {name}; there are {known:?}"))?;
+        benchmark()?;
     }
-    let chosen = all
-        .iter()
-        .filter(|(name, _)| names.is_empty() || names.iter().any(|n| n == name));
-    chosen
-        .into_iter()
-        .try_for_each(|(_, benchmark)| benchmark())
+    Ok(())
 }
 
 /// A card whose owner leaves it alone, so that each register access is the measured thread's.
@@ -62,67 +71,25 @@ fn median(samples: impl Iterator<Item = Outcome<f64>>) -> Outcome<f64> {
 
 /// System calls, register accesses and heap allocations of warm operations, with the card running.
 fn warm() -> Outcome {
-    const COUNT: u32 = 10_000;
     let rig = quiet_rig()?;
-    let (counts, target) = (rig.zeros(16)?, rig.zeros(16)?);
-    let kernel = rig.probe("increment", &counts)?;
-    let (event, other, tag) = (rig.context.event(), rig.context.event(), rig.context.tag());
-    rig.copy_list()?.signal(&other)?;
     probes::watch_system_calls()?;
-
-    type Operation<'a> = &'a dyn Fn(&mut List) -> Result<()>;
-    let cold = |_: &mut List| {
-        rig.context
-            .clocks(&rig.device)
-            .and(rig.context.host_buffer(9 << 20))
-            .map(drop)
+    let registers = || {
+        let counters = rig.model().counters();
+        counters.register_reads + counters.register_writes
     };
-    let operations: [(&str, ListOptions, Operation); 6] = [
-        (
-            "launch with a signal event",
-            ListOptions::compute(),
-            &|list| run(list, &kernel, Order::signal(&event)),
-        ),
-        ("profiling tag", ListOptions::compute(), &|list| {
-            list.tag(&tag, &[])
-        }),
-        (
-            "wait on another list's event",
-            ListOptions::compute(),
-            &|list| list.wait(&[&other]),
-        ),
-        ("64-byte copy", ListOptions::copy(), &|list| {
-            list.copy(target.all(), counts.all(), Order::signal(&event))
-        }),
-        ("event query", ListOptions::copy(), &|_| {
-            event.is_complete().map(drop)
-        }),
-        (
-            "(control: allocate, read a clock)",
-            ListOptions::copy(),
-            &cold,
-        ),
-    ];
     println!(
-        "{:34} {:>6} {:>13} {:>10} {:>12} {:>6}",
-        "operation", "runs", "system calls", "registers", "allocations", "ns"
+        "{:34}   runs  system calls  registers  allocations      ns",
+        "operation"
     );
-    for (name, options, operation) in operations {
-        let is_control = name.starts_with('(');
-        let count = if is_control { 3 } else { COUNT };
-        let mut list = rig.list(options)?;
+    let measure = |name: &str, list: &mut List, operation: Operation, count: u32| {
         // The ring grows to hold all that is unfinished, once.
-        time_paused(&rig, &mut list, 2 * count, operation)?;
-        let nanoseconds = median((0..3).map(|_| time_paused(&rig, &mut list, count, operation)))?;
+        time_paused(&rig, list, 2 * count, &mut *operation)?;
+        let nanoseconds = median((0..3).map(|_| time_paused(&rig, list, count, &mut *operation)))?;
 
-        let registers = || {
-            let counters = rig.model().counters();
-            counters.register_reads + counters.register_writes
-        };
         let registers_before = registers();
         let (allocations_before, mut system_calls) = (probes::allocations(), 0);
         for _ in 0..count {
-            let (result, made_one) = probes::makes_system_call(|| operation(&mut list));
+            let (result, made_one) = probes::makes_system_call(|| operation(list));
             result?;
             system_calls += u64::from(made_one);
         }
@@ -130,13 +97,80 @@ fn warm() -> Outcome {
         list.synchronize()?;
         let registers = registers() - registers_before;
         println!(
-            "{name:34} {count:>6} {system_calls:>13} {registers:>10} {allocations:>12} {nanoseconds:>6.0}"
+            "{name:34} {count:>6} {system_calls:>13} {registers:>10} {allocations:>12} {nanoseconds:>7.0}"
         );
-        // The control shows that each probe can see what it looks for.
-        if [system_calls, registers, allocations].map(|count| count > 0) != [is_control; 3] {
-            return Err(format!("unexpected counts for {name}").into());
+        Outcome::Ok([system_calls, registers, allocations])
+    };
+    operations::each(&rig, |name, list, operation| {
+        match measure(name, list, operation, 10_000)? {
+            [0, 0, 0] => Ok(()),
+            _ => Err(format!("a warm {name} must cost none of these").into()),
         }
+    })?;
+
+    let allocate = &mut |_: &mut List| {
+        rig.context
+            .clocks(&rig.device)
+            .and(rig.context.host_buffer(9 << 20))
+            .map(drop)
+    };
+    match measure(
+        "control: allocate, read a clock",
+        &mut rig.copy_list()?,
+        allocate,
+        3,
+    )?
+    .contains(&0)
+    {
+        true => Err("a probe is blind: it missed the control".into()),
+        false => Ok(()),
     }
+}
+
+/// Launches a second from one thread, and from two with a list each, with the card paused.
+fn threads() -> Outcome {
+    const COUNT: u32 = 100_000;
+    let rig = quiet_rig()?;
+    let counts = rig.zeros(1)?;
+    let kernel = rig.probe("increment", &counts)?;
+    let mut lists = [rig.compute_list()?, rig.compute_list()?];
+    let mut rate = |threads: usize| {
+        let gate = std::sync::Barrier::new(threads);
+        let launch = |list: &mut List| {
+            let event = rig.context.event();
+            gate.wait();
+            let start = Instant::now();
+            (0..COUNT).try_for_each(|_| run(list, &kernel, Order::signal(&event)))?;
+            Result::Ok((start, Instant::now()))
+        };
+        rig.model().pause();
+        let spans = std::thread::scope(|scope| {
+            let workers: Vec<_> = lists[..threads]
+                .iter_mut()
+                .map(|list| scope.spawn(|| launch(list)))
+                .collect();
+            workers
+                .into_iter()
+                .map(|worker| worker.join().expect("no panic"))
+                .collect::<Result<Vec<_>>>()
+        })?;
+        rig.model().resume();
+        lists.iter().try_for_each(List::synchronize)?;
+        let (start, end) = spans
+            .into_iter()
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+            .expect("a thread");
+        Ok(threads as f64 * f64::from(COUNT) / (end - start).as_secs_f64() / 1e6)
+    };
+    rate(2)?;
+    let (one, two) = (
+        median((0..5).map(|_| rate(1)))?,
+        median((0..5).map(|_| rate(2)))?,
+    );
+    println!(
+        "million launches a second: {one:.1} from one thread, {two:.1} from two, {:.2} times",
+        two / one
+    );
     Ok(())
 }
 

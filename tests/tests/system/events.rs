@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tilewright_runtime::{Append, ErrorKind, EventFlags, ListOptions, Order};
+use tilewright_runtime::{Append, ErrorKind, EventFlags, ListOptions, Order, RingPlacement};
 use tilewright_tests::*;
 
 #[test]
@@ -476,6 +476,25 @@ fn resettable_events_are_set_and_cleared_by_lists_and_the_host() -> Outcome {
             flag.host_reset()?;
             assert_eq!(flag.timing()?, None);
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_ring_in_vram_runs_across_its_chunks_and_a_rollover_with_few_reads_of_host_memory() -> Outcome {
+    each_card(|rig| {
+        let count = rig.zeros(1)?;
+        let increment = rig.probe("increment", &count)?;
+        let options = ListOptions::compute().ring_placement(RingPlacement::Vram);
+        let mut list = rig.list(options.counter_start((1 << 32) - 700))?;
+        let reads = || rig.model().counters().tiles[0].pcie_reads;
+        let before = reads();
+        for _ in 0..3 {
+            (0..1000).try_for_each(|_| run(&mut list, &increment, Order::NONE))?;
+            assert_finishes(&list);
+        }
+        assert!(reads() - before < 300, "{} reads", reads() - before);
+        assert_eq!(first_word(&count)?, 3000);
         Ok(())
     })
 }

@@ -96,6 +96,40 @@ impl AddressSpace {
         self.insert(Region { range, backing }, access(&mapping))
     }
 
+    /// Allocates zeroed VRAM that [`Self::write`] can reach.
+    pub fn allocate_writable(&self, mapping: Mapping, tile: u32) -> Result<MemoryId> {
+        let range = checked_range(&mapping, Mapping::DEVICE_ALIGNMENT)?;
+        let vram = self.tile(tile)?.vram();
+        let piece = vram.allocate_visible(mapping.size, Mapping::DEVICE_ALIGNMENT);
+        let backing = Backing::Writable(piece.map_err(from_hal)?);
+        self.insert(Region { range, backing }, access(&mapping))
+    }
+
+    /// Stores through the BAR, after all earlier stores have landed if `is_ordered`.
+    pub fn write(
+        &self,
+        memory: MemoryId,
+        offset: u64,
+        bytes: &[u8],
+        is_ordered: bool,
+    ) -> Result<()> {
+        let tables = self.tables.lock();
+        let region = tables.regions.get(&memory).ok_or_else(|| unknown(memory))?;
+        match &region.backing {
+            Backing::Writable(vram)
+                if offset.saturating_add(bytes.len() as u64) <= vram.extent().size =>
+            {
+                if is_ordered {
+                    self.tile(0)?.mmio().publish().map_err(from_hal)?;
+                }
+                vram.write(offset as usize, bytes).map_err(from_hal)
+            }
+            _ => Err(Error::Invalid(
+                "the CPU cannot write those bytes of VRAM".into(),
+            )),
+        }
+    }
+
     /// Pins the start of a sealed memfd, and maps it.
     pub fn map_host(&self, mapping: Mapping, memfd: BorrowedFd<'_>) -> Result<MemoryId> {
         let range = checked_range(&mapping, Mapping::HOST_ALIGNMENT)?;

@@ -214,6 +214,14 @@ impl Control for Session {
         self.serve(|session| session.space.map_host(mapping, memory))
     }
 
+    fn allocate_writable(&self, mapping: Mapping, tile: u32) -> Result<MemoryId> {
+        self.serve(|session| session.space.allocate_writable(mapping, tile))
+    }
+
+    fn write(&self, memory: MemoryId, offset: u64, bytes: &[u8], is_ordered: bool) -> Result<()> {
+        self.serve(|session| session.space.write(memory, offset, bytes, is_ordered))
+    }
+
     fn free(&self, memory: MemoryId) -> Result<()> {
         self.serve_release(|session| session.space.free(memory))
     }

@@ -19,6 +19,8 @@ pub use request::{
     Access, ClockSample, Mapping, MemoryId, Priority, Purpose, QueueId, QueueRequest, TileSet,
 };
 
+const NO_BAR: &str = "a client of the daemon cannot write VRAM; keep its rings in system memory";
+
 /// A booted card. It shuts down when it and all its sessions are gone.
 pub trait Card: Send + Sync {
     /// What the card is and has.
@@ -49,6 +51,24 @@ pub trait Control: Send + Sync {
     /// Pins the start of `memory`, a memfd sealed against shrinking, and maps it for every tile,
     /// coherently with the CPU's caches.
     fn map_host(&self, mapping: Mapping, memory: BorrowedFd<'_>) -> Result<MemoryId>;
+
+    /// Allocates zeroed VRAM on `tile` that the CPU can [write](Self::write). Only the process that
+    /// owns the card can, since no other may reach a BAR.
+    fn allocate_writable(&self, _mapping: Mapping, _tile: u32) -> Result<MemoryId> {
+        Err(Error::Invalid(NO_BAR.into()))
+    }
+
+    /// Stores to [such memory](Self::allocate_writable) through the BAR. With `is_ordered`, all
+    /// earlier stores land first.
+    fn write(
+        &self,
+        _memory: MemoryId,
+        _offset: u64,
+        _bytes: &[u8],
+        _is_ordered: bool,
+    ) -> Result<()> {
+        Err(Error::Invalid(NO_BAR.into()))
+    }
 
     /// Unmaps memory, and releases it once no TLB holds it. Memory with a live queue's doorbell is
     /// refused.

@@ -37,7 +37,9 @@ pub use device::{AffinityMask, Device, Driver, DriverOptions, Hierarchy};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, EventFlags, EventPoint, ExternalStorage, Tag, Timing};
 pub use kernel::{CacheConfig, Kernel, RootGroupQuery};
-pub use list::{Append, List, ListOptions, MAX_PATTERN, Order, Recorder, Recording, Rows};
+pub use list::{
+    Append, List, ListOptions, MAX_PATTERN, Order, Recorder, Recording, RingPlacement, Rows,
+};
 pub use module::Module;
 pub use reservation::{CacheDomain, PIPE_HEADER, Pipe, ReservationLimits, ReservationSet};
 pub use zebin::{Argument, ArgumentKind};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tilewright_hal::{DmaMapping, Extent, Tile, VramAllocation};
+use tilewright_hal::{DmaMapping, Extent, Tile, VisibleVram, VramAllocation};
 use tilewright_protocol::{Error, Mapping, Result};
 use tilewright_ring::Doorbell;
 
@@ -15,6 +15,8 @@ const SMALL_PAGE: u64 = 64 << 10;
 pub(super) enum Backing {
     /// One share for each tile, in order.
     Vram(Vec<VramAllocation>),
+    /// VRAM that the CPU writes through the BAR.
+    Writable(VisibleVram),
     Host(Arc<DmaMapping>),
 }
 
@@ -54,6 +56,7 @@ impl Backing {
                 .flat_map(VramAllocation::extents)
                 .copied()
                 .collect(),
+            Self::Writable(vram) => vec![vram.extent()],
             Self::Host(pinned) => vec![pinned.extent()],
         }
     }
@@ -61,7 +64,7 @@ impl Backing {
     pub fn doorbell(&self) -> Result<DoorbellView> {
         match self {
             Self::Host(pinned) => Ok(DoorbellView(Arc::clone(pinned))),
-            Self::Vram(_) => Err(Error::Invalid("a doorbell must be in host memory".into())),
+            _ => Err(Error::Invalid("a doorbell must be in host memory".into())),
         }
     }
 

@@ -61,6 +61,7 @@ impl Context {
                 engine: engine.expect("the identity has checked the engine"),
                 priority: options.priority,
                 counter_start: options.counter_start,
+                ring: options.ring_placement,
             };
             Queue::start(self.space(), &identity.member, placement, launcher)
         });

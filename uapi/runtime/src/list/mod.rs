@@ -1,6 +1,7 @@
 //! Lists of work: immediate ones, and recordings that they execute.
 
 mod append;
+mod draft;
 mod execute;
 mod immediate;
 mod lane;
@@ -15,7 +16,7 @@ mod stream;
 
 pub use append::{Append, MAX_PATTERN, Rows};
 pub use immediate::List;
-pub use options::{ListOptions, Order};
+pub use options::{ListOptions, Order, RingPlacement};
 pub use recording::{Recorder, Recording};
 pub(crate) use staging::Courier;
 pub(crate) use stream::Stream;

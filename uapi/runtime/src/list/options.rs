@@ -5,6 +5,18 @@ use tilewright_ring::EngineClass;
 
 use crate::Event;
 
+/// Where a list's commands and payloads lie.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RingPlacement {
+    /// The host writes cached memory, and the GPU reads it across PCIe.
+    #[default]
+    SystemMemory,
+    /// The host writes across PCIe, uncached, and the GPU reads its own memory. Each append also
+    /// writes a register. A client of the daemon cannot have this.
+    Vram,
+}
+
 /// The choices for a [`List`](crate::List) or a [`Recorder`](crate::Recorder).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ListOptions {
@@ -13,6 +25,7 @@ pub struct ListOptions {
     pub(super) in_order: bool,
     pub(super) priority: Priority,
     pub(super) counter_start: u64,
+    pub(super) ring_placement: RingPlacement,
 }
 
 impl ListOptions {
@@ -24,6 +37,7 @@ impl ListOptions {
             in_order: true,
             priority: Priority::Normal,
             counter_start: 0,
+            ring_placement: RingPlacement::SystemMemory,
         }
     }
 
@@ -51,6 +65,12 @@ impl ListOptions {
     /// Sets the list's standing among those that share its engine.
     pub const fn priority(mut self, priority: Priority) -> Self {
         self.priority = priority;
+        self
+    }
+
+    /// Sets where the list's ring lies. A recording is always in system memory.
+    pub const fn ring_placement(mut self, placement: RingPlacement) -> Self {
+        self.ring_placement = placement;
         self
     }
 

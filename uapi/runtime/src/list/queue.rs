@@ -7,16 +7,18 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use tilewright_protocol::{EngineInfo, Priority, QueueId, QueueRequest};
+use tilewright_protocol::{EngineInfo, Priority, QueueId, QueueRequest, TileSet};
 use tilewright_ring::{Batch, Doorbell, Encoder, GpuAddress, PostSync, epoch, next_value};
 
+use super::RingPlacement;
+use super::draft::Draft;
 use super::lane::{Lane, Transfer};
 use super::stream::Stream;
 use crate::context::Member;
 use crate::event::{Counter, Point};
 use crate::health::Patience;
 use crate::launch::Launcher;
-use crate::memory::{Allocation, Place, QueueKey, Space};
+use crate::memory::{Allocation, Place, QueueKey, Space, Vram};
 use crate::{Error, Result};
 
 const PAGE: u64 = 4096;
@@ -32,6 +34,7 @@ pub(super) struct Placement {
     pub priority: Priority,
     /// The value that its counter starts at.
     pub counter_start: u64,
+    pub ring: RingPlacement,
 }
 
 pub(super) struct Queue {
@@ -39,6 +42,8 @@ pub(super) struct Queue {
     /// This also keeps the doorbell mapped.
     pub counter: Arc<Counter>,
     doorbell: NonNull<Doorbell>,
+    /// The words that the GPU polls: the doorbell's, or their twins in VRAM.
+    semaphores: GpuAddress,
     card: usize,
     id: QueueId,
     key: QueueKey,
@@ -73,7 +78,15 @@ impl Queue {
         let encoder = Encoder::new(member.device.card().generation, placement.engine.class);
         let fence = space.allocate(Place::Signalling, FENCE_AND_GATES, PAGE)?;
         let gates = [PAGE, PAGE + GATE].map(|offset| fence.address() + offset);
-        let mut stream = Stream::ring(space, encoder, counter.clone(), gates)?;
+        let tiles = TileSet(1 << placement.tile);
+        let draft = (placement.ring == RingPlacement::Vram)
+            .then(|| Draft::new(space, Vram { card, tiles }));
+        let draft = draft.transpose()?;
+        let in_host_memory = GpuAddress(doorbell.as_ptr().addr() as u64);
+        let semaphores = draft
+            .as_ref()
+            .map_or(in_host_memory, |draft| draft.semaphores.address());
+        let mut stream = Stream::ring(space, encoder, counter.clone(), gates, draft)?;
         let request = QueueRequest {
             tile: placement.tile,
             engine: placement.engine,
@@ -84,7 +97,8 @@ impl Queue {
         };
         stream
             .emit(|encoder, batch| encoder.prologue(batch, space.heap_base(), fence.address()))?;
-        Self::await_section(&mut stream, doorbell, first);
+        Self::await_section(&mut stream, semaphores, first);
+        stream.send_draft(start)?;
 
         let id = space
             .session(card)
@@ -94,6 +108,7 @@ impl Queue {
             lane: Lane::new(stream, launcher, true),
             counter,
             doorbell,
+            semaphores,
             card,
             id,
             key: space.add_queue(card, id, running_page),
@@ -103,8 +118,8 @@ impl Queue {
     }
 
     #[inline(always)]
-    fn await_section(stream: &mut Stream, doorbell: NonNull<Doorbell>, value: u64) {
-        let word = GpuAddress(doorbell.as_ptr().addr() as u64) + Doorbell::semaphore_offset(value);
+    fn await_section(stream: &mut Stream, semaphores: GpuAddress, value: u64) {
+        let word = semaphores + Doorbell::semaphore_offset(value);
         stream
             .encoder()
             .await_section(stream.tail(), word, value as u32);
@@ -154,7 +169,8 @@ impl Queue {
         if epoch(next) != epoch(value) {
             self.doorbell().open_epoch(next);
         }
-        Self::await_section(&mut self.lane.stream, self.doorbell, next);
+        Self::await_section(&mut self.lane.stream, self.semaphores, next);
+        self.lane.stream.send_draft(value)?;
         let is_parked = self.doorbell().release(value);
         if !self.awaited.is_empty() {
             self.forget_awaited();

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tilewright_protocol::Priority;
 use tilewright_ring::{EngineClass, GpuAddress};
 
+use super::RingPlacement;
 use super::queue::{Placement, Queue};
 use super::recycler::Recycler;
 use crate::buffer::copy_shared;
@@ -122,6 +123,7 @@ impl Courier {
             })?,
             priority: Priority::Normal,
             counter_start: 0,
+            ring: RingPlacement::SystemMemory,
         };
         Ok(Self {
             queue: Queue::start(space, member, placement, None)?,

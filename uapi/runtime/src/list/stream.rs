@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use tilewright_ring::{Batch, Encoder, GpuAddress};
 
+use super::draft::Draft;
 use super::recycler::Recycler;
 use crate::Result;
 use crate::event::Counter;
@@ -41,6 +42,8 @@ pub(crate) struct Stream {
     heap_epoch: u64,
     space: Arc<Space>,
     backing: Backing,
+    /// For a ring in VRAM.
+    draft: Option<Box<Draft>>,
 }
 
 enum Backing {
@@ -86,6 +89,7 @@ impl Stream {
         encoder: Encoder,
         counter: Arc<Counter>,
         gates: [GpuAddress; 2],
+        draft: Option<Box<Draft>>,
     ) -> Result<Self> {
         let backing = Backing::Ring {
             counter,
@@ -93,15 +97,20 @@ impl Stream {
             payloads: Recycler::new(RING_CHUNKS),
             gates,
         };
-        Self::new(space, encoder, backing)
+        Self::new(space, encoder, backing, draft)
     }
 
     /// A stream of second-level batches, for a ring to call.
     pub(super) fn recorded(space: &Arc<Space>, encoder: Encoder) -> Result<Self> {
-        Self::new(space, encoder, Backing::Recorded(Recorded::default()))
+        Self::new(space, encoder, Backing::Recorded(Recorded::default()), None)
     }
 
-    fn new(space: &Arc<Space>, encoder: Encoder, backing: Backing) -> Result<Self> {
+    fn new(
+        space: &Arc<Space>,
+        encoder: Encoder,
+        backing: Backing,
+        draft: Option<Box<Draft>>,
+    ) -> Result<Self> {
         let mut stream = Self {
             batch: Batch::new(&mut [], GpuAddress(0)),
             encoder,
@@ -113,8 +122,10 @@ impl Stream {
             heap_epoch: space.heap_epoch(),
             space: space.clone(),
             backing,
+            draft,
         };
         let chunk = stream.new_chunk(Use::Commands, 0)?;
+        stream.note_move(Use::Commands, chunk.0.0);
         stream.enter_chunk(chunk);
         stream.commit();
         Ok(stream)
@@ -225,8 +236,10 @@ impl Stream {
     fn next_payload_chunk(&mut self, bytes: u64) -> Result<()> {
         // The engine may still cache what an earlier user left in the next chunk.
         self.invalidate_caches()?;
+        self.note_move(Use::Payloads, 0);
         (self.payload_next, self.payload_end) = (0, 0);
         let (start, size) = self.new_chunk(Use::Payloads, bytes)?;
+        self.note_move(Use::Payloads, start.0);
         (self.payload_next, self.payload_end) = (start.0, start.0 + size);
         Ok(())
     }
@@ -235,8 +248,30 @@ impl Stream {
     fn chain(&mut self) -> Result<()> {
         let chunk = self.new_chunk(Use::Commands, 0)?;
         self.leave(chunk.0);
+        self.note_move(Use::Commands, chunk.0.0);
         self.enter_chunk(chunk);
         Ok(())
+    }
+
+    fn cursors(&self) -> [u64; 2] {
+        [self.batch.address().0, self.payload_next]
+    }
+
+    fn note_move(&mut self, cursor: Use, to: u64) {
+        let from = self.cursors()[cursor as usize];
+        if let Some(draft) = &mut self.draft {
+            draft.moved(cursor as usize, from, to);
+        }
+    }
+
+    /// For a ring in VRAM, sends what is written and releases `value` there.
+    #[inline]
+    pub(super) fn send_draft(&mut self, value: u64) -> Result<()> {
+        let cursors = self.cursors();
+        match &mut self.draft {
+            None => Ok(()),
+            Some(draft) => draft.send(&self.space, cursors, value),
+        }
     }
 
     /// Ends the commands at the cursor, so that the engine goes on at `next`.
@@ -265,9 +300,13 @@ impl Stream {
     /// The start and the usable size of a chunk with at least `needed` bytes.
     fn new_chunk(&mut self, purpose: Use, needed: u64) -> Result<(GpuAddress, u64)> {
         let space = &self.space;
+        let place = self
+            .draft
+            .as_ref()
+            .map_or(Place::Commands, |draft| draft.place);
         let allocate = |size| {
             let padded = size + Batch::OVERFETCH_BYTES as u64;
-            space.allocate(Place::Commands, padded, PAYLOAD_ALIGNMENT)
+            space.allocate(place, padded, PAYLOAD_ALIGNMENT)
         };
         match &mut self.backing {
             Backing::Ring {
@@ -362,10 +401,15 @@ impl Stream {
     /// Gives up a ring's memory. Nothing may be written afterwards.
     pub(super) fn take_ring_memory(&mut self) -> Vec<Allocation> {
         self.batch = Batch::new(&mut [], GpuAddress(0));
+        let semaphores = self.draft.take().map(|draft| draft.semaphores);
         match &mut self.backing {
             Backing::Ring {
                 commands, payloads, ..
-            } => commands.drain().chain(payloads.drain()).collect(),
+            } => commands
+                .drain()
+                .chain(payloads.drain())
+                .chain(semaphores)
+                .collect(),
             Backing::Recorded(_) => Vec::new(),
         }
     }

@@ -8,7 +8,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
+use nix::sys::mman::{
+    MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mmap_anonymous, mprotect, munmap,
+};
 use parking_lot::Mutex;
 use tilewright_protocol::Mapping;
 use tilewright_ring::{Encoder, GpuAddress, SurfaceState};
@@ -64,6 +66,14 @@ impl Addresses {
 
     pub fn size(&self) -> u64 {
         self.range.end - self.range.start
+    }
+
+    /// Puts zeroed private memory at these addresses.
+    pub fn back_privately(&self) -> Result<()> {
+        let protection = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: the range is our own anonymous mapping.
+        unsafe { mprotect(pointer(self.range.start), self.size() as usize, protection) }
+            .map_err(|errno| refused(self.size(), errno))
     }
 
     /// Shows `memory` at these addresses, to this process but not to its children.

@@ -53,6 +53,27 @@ impl Chunk {
         Ok(chunk)
     }
 
+    /// VRAM of one tile, with a draft at the same addresses on the CPU for [`Self::write_draft`].
+    pub(super) fn drafted(
+        sessions: &Sessions,
+        addresses: Addresses,
+        card: usize,
+        tile: u32,
+    ) -> Result<Self> {
+        addresses.back_privately()?;
+        let (mut chunk, mapping) = Self::unmapped(sessions, addresses, Purpose::Signalling);
+        let name = sessions[card].allocate_writable(mapping, tile);
+        chunk.names.push((card, name.map_err(Error::from_control)?));
+        Ok(chunk)
+    }
+
+    /// Copies `draft`, a part of this chunk's draft, to VRAM.
+    pub(super) fn write_draft(&self, draft: &[u8], is_ordered: bool) -> Result<()> {
+        let ((card, name), offset) = (self.names[0], draft.as_ptr().addr() as u64 - self.start().0);
+        let written = self.sessions[card].write(name, offset, draft, is_ordered);
+        written.map_err(Error::from_control)
+    }
+
     /// Zeroed host memory that the CPU and every card see.
     pub(super) fn host(
         sessions: &Sessions,

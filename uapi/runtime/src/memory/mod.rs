@@ -58,12 +58,15 @@ pub(crate) enum Place {
     Device(Vram),
     /// VRAM for machine code, in the heap.
     Code(Vram),
+    /// One tile's VRAM for commands and payloads, in the heap. The CPU writes a draft at the same
+    /// addresses, which [`Space::write_draft`] sends across.
+    Drafted(Vram),
 }
 
 impl Place {
     fn page_size(self) -> u64 {
         match self {
-            Self::Device(_) | Self::Code(_) => Mapping::DEVICE_ALIGNMENT,
+            Self::Device(_) | Self::Code(_) | Self::Drafted(_) => Mapping::DEVICE_ALIGNMENT,
             _ => Mapping::HOST_ALIGNMENT,
         }
     }
@@ -218,7 +221,7 @@ impl Space {
         let size = size.next_multiple_of(place.page_size());
         let alignment = alignment.max(place.page_size());
         let addresses = match place {
-            Place::Code(_) | Place::Commands => {
+            Place::Code(_) | Place::Commands | Place::Drafted(_) => {
                 held.heap
                     .reserve(HeapPart::CodeAndCommands, size, alignment)
             }
@@ -229,9 +232,25 @@ impl Space {
             Place::Device(vram) | Place::Code(vram) => {
                 Chunk::device(&held.sessions, addresses, vram.card, vram.tiles)
             }
+            Place::Drafted(vram) => Chunk::drafted(
+                &held.sessions,
+                addresses,
+                vram.card,
+                vram.tiles.0.trailing_zeros(),
+            ),
             Place::Host => Chunk::host(&held.sessions, addresses, Purpose::Data),
             _ => Chunk::host(&held.sessions, addresses, Purpose::Signalling),
         }
+    }
+
+    /// Copies `draft`, which lies in an allocation of the [drafted](Place::Drafted) `place`, to
+    /// VRAM. With `is_ordered`, all earlier stores land first.
+    pub fn write_draft(&self, place: Place, draft: &[u8], is_ordered: bool) -> Result<()> {
+        let pools = self.holdings.pools.lock();
+        let chunk = pools[&place].chunk_at(draft.as_ptr().addr() as u64);
+        chunk
+            .expect("an allocation's chunk")
+            .write_draft(draft, is_ordered)
     }
 
     /// Gives back all memory that nothing uses, waiting a while for work that holds some.

@@ -1,6 +1,6 @@
 //! Small allocations out of large chunks, since a VFIO container holds only 65,535 mappings.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::chunk::Chunk;
@@ -12,7 +12,7 @@ const LARGEST_SHARED_CHUNK: u64 = 64 << 20;
 /// The chunks of one [`Place`](super::Place). Each is a region, named by its first address.
 #[derive(Default)]
 pub(super) struct Pool {
-    chunks: HashMap<u64, Chunk>,
+    chunks: BTreeMap<u64, Chunk>,
     free: FreeRanges,
     /// One empty chunk is kept, so that allocating and freeing by turns stays cheap.
     spare: Option<u64>,
@@ -47,6 +47,14 @@ impl Pool {
         let unwanted = self.give_up_spare();
         self.spare = Some(chunk);
         unwanted
+    }
+
+    /// The chunk that holds an allocated `address`.
+    pub fn chunk_at(&self, address: u64) -> Option<&Chunk> {
+        self.chunks
+            .range(..=address)
+            .next_back()
+            .map(|(_, chunk)| chunk)
     }
 
     pub fn give_up_spare(&mut self) -> Option<Chunk> {
