@@ -1,10 +1,12 @@
 //! Serves one model of a card to one vfio-user client, such as QEMU.
 
+use std::error::Error;
+use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tilewright_model::{Config, Error, Server, VramAccess};
+use tilewright_model::{Config, Server, VramAccess, stand_in_guc_firmware};
 
 /// Serves a model of an Intel discrete GPU over vfio-user, until the client hangs up.
 ///
@@ -16,21 +18,31 @@ struct Arguments {
     #[arg(long, default_value = "b580")]
     card: Config,
     /// The socket to create
-    #[arg(long)]
-    socket: PathBuf,
+    #[arg(long, required_unless_present = "write_firmware")]
+    socket: Option<PathBuf>,
+    /// Instead of serving, write the stand-in for GuC firmware, for a guest that has no real file
+    #[arg(long, value_name = "FILE", conflicts_with = "socket")]
+    write_firmware: Option<PathBuf>,
     /// Check each access to VRAM instead of letting the client map it (slow)
     #[arg(long)]
     trap_vram: bool,
 }
 
 /// Returns whether the client made no mistake.
-fn serve(arguments: Arguments) -> Result<bool, Error> {
+fn serve(arguments: Arguments) -> Result<bool, Box<dyn Error>> {
+    if let Some(path) = &arguments.write_firmware {
+        fs::write(path, stand_in_guc_firmware())
+            .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+    }
+    let Some(socket) = &arguments.socket else {
+        return Ok(true);
+    };
     let vram = if arguments.trap_vram {
         VramAccess::Trapped
     } else {
         VramAccess::Mapped
     };
-    let server = Server::bind(arguments.card, &arguments.socket, vram)?;
+    let server = Server::bind(arguments.card, socket, vram)?;
     let card = server.card().clone();
     card.on_violation(|violation| eprintln!("violation: {violation}"));
     server.run()?;

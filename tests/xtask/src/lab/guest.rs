@@ -135,7 +135,7 @@ impl Outcome {
                 .strip_prefix('<')
                 .and_then(|rest| rest.split_once('>')?.0.parse().ok());
             // Higher numbers carry a facility: those lines were written by programs.
-            level.is_some_and(|level: u8| level <= KERNEL_WARNING)
+            level.is_some_and(|level: u8| level <= KERNEL_WARNING) && !is_reset_notice(line)
         });
         self.violations.iter().map(String::as_str).chain(warnings)
     }
@@ -159,6 +159,12 @@ impl Outcome {
         }
         Ok(())
     }
+}
+
+/// Linux announces each reset of a PCI function that a program asks for, at warning level.
+fn is_reset_notice(line: &str) -> bool {
+    line.contains("] vfio-pci ")
+        && (line.ends_with(": resetting") || line.ends_with(": reset done"))
 }
 
 impl fmt::Display for Outcome {

@@ -23,7 +23,11 @@ use clap::Subcommand;
 #[derive(Subcommand)]
 pub enum Task {
     /// Our driver on Linux's vfio-pci and IOMMU, with Debian's GuC firmware
-    Vfio,
+    Vfio {
+        /// Boot only these machines
+        #[arg(value_parser = ["b580", "narrow", "no-iommu", "max1550", "two-cards"])]
+        machines: Vec<String>,
+    },
     /// Linux's xe, IGT and Intel's runtime on the model, and our driver beside them
     Xe(xe::Options),
     /// Run your own scripts in a guest
@@ -34,7 +38,7 @@ impl Task {
     /// Does the task, and fails unless all its checks ran and passed.
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Vfio => vfio::run(),
+            Self::Vfio { machines } => vfio::run(&machines),
             Self::Xe(options) => xe::run(&options),
             Self::Run(options) => shell::run(&options),
         }

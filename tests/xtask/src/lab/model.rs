@@ -8,10 +8,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process::Running;
+use crate::process::{Running, output};
 use crate::workspace;
 
 const PATIENCE: Duration = Duration::from_secs(60);
+
+fn program() -> Result<PathBuf> {
+    workspace::build("tilewright-model", "tilewright-model-server")
+}
+
+/// A file with the model's stand-in for GuC firmware.
+pub fn stand_in_firmware() -> Result<PathBuf> {
+    let path = workspace::target().join("lab/stand-in.bin");
+    output(Command::new(program()?).arg("--write-firmware").arg(&path))?;
+    Ok(path)
+}
 
 /// A running server.
 pub struct Server {
@@ -25,10 +36,7 @@ impl Server {
     pub fn start(card: &str, index: usize, folder: &Path) -> Result<Self> {
         let log = folder.join(format!("card{index}.log"));
         let file = File::create(&log)?;
-        let mut command = Command::new(workspace::build(
-            "tilewright-model",
-            "tilewright-model-server",
-        )?);
+        let mut command = Command::new(program()?);
         // A socket's path has a short limit, so both ends name it from inside the folder.
         command
             .current_dir(folder)

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::guest::{Guest, Machine};
 use super::image::Image;
+use super::model;
 use super::report::Report;
 use super::software;
 use super::trace::{self, Record};
@@ -14,20 +15,21 @@ const DEADLINE: Duration = Duration::from_secs(300);
 const DEMO: &str = "tilewright demo --device $(card)";
 const FIRMWARE: &str = "/lib/firmware/xe/bmg_guc_70.bin";
 
-const TRACE: &str = "+trace=trace";
+/// The same steps on a matrix that the model multiplies in no time.
+const SMALL_DEMO: &str = "tilewright demo --size 64 --device";
 
 type Scenario = fn(&mut Session) -> Result<()>;
 
-/// Boots one guest for each machine, and runs its checks.
-pub fn run() -> Result<()> {
-    let image = software::tilewright()?;
-    let b580 = || Machine::with(&format!("b580{TRACE}"));
+/// Boots one guest for each machine, or for each of those named, and runs its checks.
+pub fn run(only: &[String]) -> Result<()> {
+    let mut image = software::tilewright()?;
+    image.add_file("/tmp/stand-in.bin", model::stand_in_firmware()?);
     let scenarios: [(&str, Machine, Scenario); _] = [
         (
             "b580",
             Machine {
                 second_function: true,
-                ..b580()
+                ..traced(&["b580"])
             },
             first_use,
         ),
@@ -35,7 +37,7 @@ pub fn run() -> Result<()> {
             "narrow",
             Machine {
                 iommu_bits: Some(39),
-                ..Machine::with(&format!("b580+bar=256MiB{TRACE}"))
+                ..traced(&["b580+bar=256MiB"])
             },
             narrow_machine,
         ),
@@ -43,17 +45,35 @@ pub fn run() -> Result<()> {
             "no-iommu",
             Machine {
                 iommu_bits: None,
-                ..b580()
+                ..traced(&["b580"])
             },
             no_iommu,
         ),
+        ("max1550", traced(&["max1550"]), two_tiles),
+        ("two-cards", traced(&["b580", "a770"]), two_cards),
     ];
     let mut report = Report::new();
     for (name, machine, scenario) in scenarios {
+        if !only.is_empty() && !only.iter().any(|only| only == name) {
+            continue;
+        }
         let result = Session::hold(name, &machine, &image, &mut report, scenario);
         report.record(format!("{name}: the card's own record agrees"), result);
     }
     report.conclude()
+}
+
+/// A machine whose Nth card records into `traceN`.
+fn traced(cards: &[&str]) -> Machine {
+    let cards = cards
+        .iter()
+        .enumerate()
+        .map(|(index, card)| format!("{card}+trace=trace{index}"));
+    Machine {
+        cards: cards.collect(),
+        iommu_bits: Some(48),
+        second_function: false,
+    }
 }
 
 /// Meets each obstacle in the order that a new user would, and clears it as the error says.
@@ -108,7 +128,7 @@ fn narrow_machine(session: &mut Session) -> Result<()> {
          test $(stat -c %s /sys/bus/pci/devices/$(card)/resource2) = $((256 << 20))",
     )?;
     session.demo("the demo with a 39-bit IOMMU and a 256 MiB BAR", DEMO)?;
-    session.demo("the demo again", DEMO)
+    session.demo("the demo again", &format!("{SMALL_DEMO} $(card)"))
 }
 
 fn no_iommu(session: &mut Session) -> Result<()> {
@@ -119,12 +139,37 @@ fn no_iommu(session: &mut Session) -> Result<()> {
     )
 }
 
+fn two_tiles(session: &mut Session) -> Result<()> {
+    session.prepare("bind_vfio $(card)")?;
+    session.refuses("missing firmware", DEMO, &["pvc_guc", "--firmware"])?;
+    // Debian has no GuC file for this card.
+    let demo = format!("{SMALL_DEMO} $(card) --firmware stand-in.bin");
+    session.demo("the demo on one tile", &demo)?;
+    session.demo(
+        "the demo across both tiles",
+        &format!("ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE {demo}"),
+    )
+}
+
+fn two_cards(session: &mut Session) -> Result<()> {
+    session.prepare("bind_vfio $(card 0); bind_vfio $(card 1)")?;
+    session.passes(
+        "one process boots both",
+        "tilewright info",
+        &["B580, at 0000:01:00.0", "A770, at 0000:02:00.0"],
+    )?;
+    session.demo(
+        "the demo on both at once",
+        &format!("{SMALL_DEMO} $(card 0) & {SMALL_DEMO} $(card 1); wait $!"),
+    )
+}
+
 /// One guest, and the report that its checks go to.
 struct Session<'a> {
     name: &'a str,
     guest: Guest,
     report: &'a mut Report,
-    /// The demos that the first card has been asked to run.
+    /// The demos that each card has been asked to run.
     demos: usize,
 }
 
@@ -144,18 +189,20 @@ impl<'a> Session<'a> {
             demos: 0,
         };
         scenario(&mut session)?;
-        let path = session.guest.folder().join("trace");
+        let folder = session.guest.folder().to_owned();
         session.guest.finish()?;
-        // Opening the device resets it, so resets part one demo from the next.
-        let worked = trace::read(&path)?
-            .split(|record| matches!(record, Record::Reset { scope } if scope == "function"))
-            .filter(|boot| trace::commands(boot).any(trace::Command::is_walker))
-            .count();
-        ensure!(
-            worked == session.demos,
-            "the card ran kernels for {worked} of {} demos",
-            session.demos
-        );
+        for index in 0..machine.cards.len() {
+            // Opening the device resets it, so resets part one demo from the next.
+            let worked = trace::read(&folder.join(format!("trace{index}")))?
+                .split(|record| matches!(record, Record::Reset { scope } if scope == "function"))
+                .filter(|boot| trace::commands(boot).any(trace::Command::is_walker))
+                .count();
+            ensure!(
+                worked == session.demos,
+                "card {index} ran kernels for {worked} of {} demos",
+                session.demos
+            );
+        }
         Ok(())
     }
 
