@@ -14,9 +14,9 @@ use crate::Usage;
 const FALLBACK: &str = "model:b580";
 
 /// A time limit, or none. The alias keeps clap from taking the `Option` for its own.
-type Limit = Option<Duration>;
+pub type Limit = Option<Duration>;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Cards")]
 pub struct Cards {
     /// Comma-separated PCI addresses, model:b580, model:a770, model:max1550 or daemon:SOCKET
@@ -29,6 +29,9 @@ pub struct Cards {
     /// How long work may run without yielding, such as 250ms, 10s or off [env: TILEWRIGHT_WATCHDOG]
     #[arg(long, global = true, value_name = "TIME", value_parser = parse_limit)]
     watchdog: Option<Limit>,
+    /// How long a ring idles before it is parked, such as 5ms or off [env: TILEWRIGHT_PARK_DELAY]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_limit)]
+    park_delay: Option<Limit>,
     /// Treat the card as bmg, pvc or dg2, whatever its PCI ID [env: TILEWRIGHT_PLATFORM]
     #[arg(long, global = true, value_name = "NAME")]
     platform: Option<String>,
@@ -53,8 +56,19 @@ impl Cards {
         options.devices = self.device.clone().or(options.devices);
         options.card.firmware = self.firmware.clone().or(options.card.firmware);
         options.card.watchdog = self.watchdog.unwrap_or(options.card.watchdog);
+        options.card.park_delay = self.park_delay.unwrap_or(options.card.park_delay);
         options.card.hardware = self.hardware()?;
         Ok(options)
+    }
+
+    /// For a mode in which none of these flags would have any effect.
+    pub fn refuse_flags(&self, mode: &str) -> Result<(), Usage> {
+        match *self == Self::default() {
+            true => Ok(()),
+            false => Err(Usage(format!(
+                "the options for cards do not work with {mode}; set its variables instead"
+            ))),
+        }
     }
 
     fn hardware(&self) -> Result<HardwareOptions, Usage> {

@@ -1,6 +1,7 @@
 //! The `tilewright` command.
 
 mod argument;
+mod bench;
 mod cards;
 mod demo;
 mod files;
@@ -45,6 +46,8 @@ enum Command {
     Run(run::Run),
     /// Show each card: its identity, tiles, engines and memory
     Info,
+    /// Measure launch rate, latency, bandwidth and arithmetic rate
+    Bench(bench::Bench),
     /// Check that this machine can drive its cards, and say how to mend what is wrong
     Doctor,
     /// Move a card from its driver to vfio-pci
@@ -73,6 +76,7 @@ fn main() -> ExitCode {
         Command::Doctor => setup::doctor(&cards, format),
         Command::Bind(bind) => bind.run(&cards, format),
         Command::Unbind(unbind) => unbind.run(&cards, format),
+        Command::Bench(bench) => bench.run(&cards, format),
         Command::Info => info::show(&cards, format),
     };
     let Err(error) = outcome else {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 /// Raised when a field of any JSON report changes meaning or goes away.
-const JSON_VERSION: u32 = 1;
+pub const JSON_VERSION: u32 = 1;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
@@ -23,8 +23,8 @@ struct Versioned<'a, T> {
 }
 
 impl Format {
-    pub fn print(self, report: &(impl Serialize + Display)) -> Result<()> {
-        let text = match self {
+    pub fn render(self, report: &(impl Serialize + Display)) -> Result<String> {
+        Ok(match self {
             Self::Text => report.to_string(),
             Self::Json => {
                 serde_json::to_string_pretty(&Versioned {
@@ -32,7 +32,11 @@ impl Format {
                     report,
                 })? + "\n"
             }
-        };
+        })
+    }
+
+    pub fn print(self, report: &(impl Serialize + Display)) -> Result<()> {
+        let text = self.render(report)?;
         match io::stdout().write_all(text.as_bytes()) {
             // A reader such as `head` has seen all that it wants.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

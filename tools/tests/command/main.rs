@@ -1,6 +1,7 @@
 //! The command, run as its users run it.
 
 mod bad_input;
+mod bench;
 mod reports;
 mod running;
 

@@ -1,0 +1,175 @@
+//! The benchmarks' GPU, through the Rust API.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use tilewright_runtime::{
+    Append, Buffer, Context, Device, EngineClass, Event, Kernel, List, ListOptions, Module, Order,
+    Recording,
+};
+
+use super::gpu::{Gpu, Launch, Place, zebin};
+use super::results::Setup;
+use crate::cards::{self, Cards, Limit};
+
+/// The first tile of the first card.
+pub struct Native {
+    context: Context,
+    device: Device,
+    other_tile: Option<Device>,
+    module: Module,
+    setup: Setup,
+}
+
+impl Native {
+    pub fn open(cards: &Cards, spin: Duration) -> Result<Self> {
+        let options = cards.options()?.card;
+        let driver = cards.open()?;
+        cards::require_all(&driver)?;
+        let first = &driver.devices()[0];
+        let mut tiles = first.sub_devices();
+        if tiles.is_empty() {
+            let same_card = |device: &&Device| std::ptr::eq(device.card(), first.card());
+            tiles.extend(driver.devices().iter().filter(same_card).cloned());
+        }
+        tiles.truncate(2);
+        let device = tiles[0].clone();
+        let context = Context::new(&tiles)?;
+        context.set_spin_time(spin);
+
+        let card = device.card();
+        let limit = |limit: Limit| limit.map_or("off".into(), |limit| format!("{limit:?}"));
+        let settings = [
+            ("firmware", card.firmware_version.clone()),
+            (
+                "gpu_clock",
+                format!("automatic, up to {} MHz", card.max_clock_mhz),
+            ),
+            ("park_delay", limit(options.park_delay)),
+            ("ring_placement", "system memory".into()),
+            (
+                "spin",
+                if spin == Duration::MAX {
+                    "forever".into()
+                } else {
+                    format!("{spin:?}")
+                },
+            ),
+            ("stepping", card.stepping.clone()),
+        ];
+        let setup = Setup {
+            driver: format!("Tilewright {}", env!("CARGO_PKG_VERSION")),
+            device: format!("{} at {}", card.name, card.location),
+            simulated: card.simulated,
+            settings: settings
+                .map(|(name, value)| (name.to_owned(), value))
+                .into(),
+        };
+        let module = Module::new(&context, &device, zebin(card.generation))?;
+        Ok(Self {
+            context,
+            other_tile: tiles.get(1).cloned(),
+            device,
+            module,
+            setup,
+        })
+    }
+}
+
+impl Gpu for Native {
+    type Buffer = Buffer;
+    type List = List;
+    type Event = Event;
+    type Kernel = (Kernel, [u32; 3]);
+    type Recording = Recording;
+
+    fn setup(&self) -> Setup {
+        self.setup.clone()
+    }
+
+    fn has_other_tile(&self) -> bool {
+        self.other_tile.is_some()
+    }
+
+    fn buffer(&self, place: Place, bytes: u64) -> Result<Buffer> {
+        let device = match place {
+            Place::Host => return Ok(self.context.host_buffer(bytes)?),
+            Place::Device => &self.device,
+            Place::OtherTile => self.other_tile.as_ref().context("the card has one tile")?,
+        };
+        Ok(self.context.device_buffer(device, bytes)?)
+    }
+
+    fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
+        Ok(buffer.slice(..bytes.len() as u64)?.write(bytes)?)
+    }
+
+    fn read(&self, buffer: &Buffer, bytes: &mut [u8]) -> Result<()> {
+        Ok(buffer.slice(..bytes.len() as u64)?.read(bytes)?)
+    }
+
+    fn list(&self, class: EngineClass) -> Result<List> {
+        let options = match class {
+            EngineClass::Compute => ListOptions::compute(),
+            EngineClass::Copy => ListOptions::copy(),
+        };
+        Ok(self.context.list(&self.device, options)?)
+    }
+
+    fn event(&self) -> Result<Event> {
+        Ok(self.context.event())
+    }
+
+    unsafe fn kernel(&self, launch: Launch<'_, Buffer>) -> Result<Self::Kernel> {
+        let mut kernel = self.module.kernel(launch.name)?;
+        kernel.set_group_size([launch.group_size, 1, 1])?;
+        kernel.set_buffer(0, launch.input)?;
+        kernel.set_buffer(1, launch.output)?;
+        kernel.set_value(2, launch.value)?;
+        Ok((kernel, [launch.groups, 1, 1]))
+    }
+
+    fn record(&self, (kernel, groups): &Self::Kernel, launches: u32) -> Result<Recording> {
+        let mut recorder = self
+            .context
+            .recorder(&self.device, ListOptions::compute())?;
+        // SAFETY: promised by the caller of `kernel`.
+        (0..launches).try_for_each(|_| unsafe { recorder.launch(kernel, *groups, Order::NONE) })?;
+        Ok(recorder.finish()?)
+    }
+
+    #[inline]
+    fn launch(
+        &self,
+        list: &mut List,
+        (kernel, groups): &Self::Kernel,
+        after: Option<&Event>,
+        signal: &Event,
+    ) -> Result<()> {
+        // SAFETY: promised by the caller of `kernel`.
+        Ok(unsafe { list.launch(kernel, *groups, Order::new(after.as_slice(), Some(signal))) }?)
+    }
+
+    fn copy(
+        &self,
+        list: &mut List,
+        to: &Buffer,
+        from: &Buffer,
+        bytes: u64,
+        signal: &Event,
+    ) -> Result<()> {
+        Ok(list.copy(
+            to.slice(..bytes)?,
+            from.slice(..bytes)?,
+            Order::signal(signal),
+        )?)
+    }
+
+    fn execute(&self, list: &mut List, recording: &Recording, signal: &Event) -> Result<()> {
+        Ok(list.execute(recording, Order::signal(signal))?)
+    }
+
+    fn wait(&self, event: &Event) -> Result<()> {
+        Ok(event.wait()?)
+    }
+}
