@@ -2,6 +2,7 @@
 //!
 //! Source: Linux xe `xe_guc_pc.c`, `xe_guc_rc.c` and `abi/guc_actions_slpc_abi.h`.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -119,6 +120,8 @@ pub struct Power {
     range: Frequencies,
     /// What to go back to once the load's cap is lifted.
     uncapped: Option<Bounds>,
+    /// The one clock to run at, in MHz.
+    pinned: Option<u32>,
 }
 
 impl Power {
@@ -129,6 +132,7 @@ impl Power {
             shared: tile.buffer(SHARED_BYTES, Placement::Vram)?,
             range: frequencies(tile)?,
             uncapped: None,
+            pinned: None,
         })
     }
 
@@ -181,11 +185,29 @@ impl Power {
         }
     }
 
-    /// Gives the clock its whole range, once the tile is up.
+    /// Has [`Self::lift_load_cap`] hold the clock at `mhz`, as equal bounds in xe's sysfs do. The
+    /// error is the range that the tile allows.
+    pub fn pin_clock(&mut self, mhz: u32) -> std::result::Result<(), RangeInclusive<u32>> {
+        let floor = Generation::of(self.tile.identity()).active_floor_mhz;
+        let allowed = self.range.lowest.max(floor).min(self.range.highest)..=self.range.highest;
+        if !allowed.contains(&mhz) {
+            return Err(allowed);
+        }
+        self.pinned = Some(mhz);
+        Ok(())
+    }
+
+    /// Gives the clock its whole range, or its pinned value, once the tile is up.
     pub fn lift_load_cap(&mut self, guc: &Guc) -> Result<()> {
         if let Some(bounds) = self.uncapped.take() {
             self.set_max(guc, bounds.max)?;
             self.set_min(guc, bounds.min)?;
+        }
+        if let Some(mhz) = self.pinned {
+            // In this order the minimum is never above the maximum.
+            self.set_min(guc, self.bounds(guc)?.min.min(mhz))?;
+            self.set_max(guc, mhz)?;
+            self.set_min(guc, mhz)?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tilewright_control::{HardwareOptions, parse_limit};
+use tilewright_control::{HardwareOptions, parse_limit, parse_megahertz};
 use tilewright_runtime::{Device, Driver, DriverOptions, ErrorKind};
 
 use crate::Usage;
@@ -32,6 +32,9 @@ pub struct Cards {
     /// How long a ring idles before it is parked, such as 5ms or off [env: TILEWRIGHT_PARK_DELAY]
     #[arg(long, global = true, value_name = "TIME", value_parser = parse_limit)]
     park_delay: Option<Limit>,
+    /// Hold the GPU's clock at this many MHz [env: TILEWRIGHT_GPU_CLOCK] [default: follow the load]
+    #[arg(long, global = true, value_name = "MHZ", value_parser = parse_megahertz)]
+    gpu_clock: Option<u32>,
     /// Treat the card as bmg, pvc or dg2, whatever its PCI ID [env: TILEWRIGHT_PLATFORM]
     #[arg(long, global = true, value_name = "NAME")]
     platform: Option<String>,
@@ -57,6 +60,7 @@ impl Cards {
         options.card.firmware = self.firmware.clone().or(options.card.firmware);
         options.card.watchdog = self.watchdog.unwrap_or(options.card.watchdog);
         options.card.park_delay = self.park_delay.unwrap_or(options.card.park_delay);
+        options.card.clock_mhz = self.gpu_clock.or(options.card.clock_mhz);
         options.card.hardware = self.hardware()?;
         Ok(options)
     }

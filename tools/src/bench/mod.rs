@@ -16,7 +16,7 @@ use tilewright_control::parse_limit;
 use self::cases::Scale;
 use self::gpu::Gpu;
 use self::level_zero::LevelZero;
-use self::native::Native;
+use self::native::{Native, Rings};
 use self::results::{Comparison, Results};
 use crate::cards::{Cards, Limit};
 use crate::files::Output;
@@ -36,13 +36,21 @@ pub struct Bench {
     /// How long a host wait spins before it sleeps: a time, 0, or `forever`
     #[arg(long, value_name = "TIME", default_value = "50us", value_parser = parse_spin)]
     spin: Duration,
+    /// Where the lists' commands lie
+    #[arg(
+        long,
+        value_name = "PLACE",
+        default_value = "system",
+        ignore_case = true
+    )]
+    rings: Rings,
     /// Measure the first GPU of Level Zero's loader instead, such as Intel's driver on xe
     #[arg(
         long,
         value_name = "LOADER",
         num_args = 0..=1,
         default_missing_value = "libze_loader.so.1",
-        conflicts_with = "spin"
+        conflicts_with_all = ["spin", "rings"]
     )]
     level_zero: Option<PathBuf>,
 }
@@ -83,7 +91,7 @@ impl Bench {
                 cards.refuse_flags("--level-zero, whose driver opens the card")?;
                 self.measure(&LevelZero::open(loader)?, started)?
             }
-            None => self.measure(&Native::open(cards, self.spin)?, started)?,
+            None => self.measure(&Native::open(cards, self.spin, self.rings)?, started)?,
         };
         write(&json, &Format::Json.render(&results)?)?;
         write(&svg, &plot::Plot(&results).to_string())?;

@@ -5,12 +5,20 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use tilewright_runtime::{
     Append, Buffer, Context, Device, EngineClass, Event, Kernel, List, ListOptions, Module, Order,
-    Recording,
+    Recording, RingPlacement,
 };
 
 use super::gpu::{Gpu, Launch, Place, zebin};
 use super::results::Setup;
 use crate::cards::{self, Cards, Limit};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Rings {
+    /// System memory, which the GPU reads across PCIe
+    System,
+    /// VRAM, which the host writes across PCIe
+    Vram,
+}
 
 /// The first tile of the first card.
 pub struct Native {
@@ -18,11 +26,12 @@ pub struct Native {
     device: Device,
     other_tile: Option<Device>,
     module: Module,
+    placement: RingPlacement,
     setup: Setup,
 }
 
 impl Native {
-    pub fn open(cards: &Cards, spin: Duration) -> Result<Self> {
+    pub fn open(cards: &Cards, spin: Duration, rings: Rings) -> Result<Self> {
         let options = cards.options()?.card;
         let driver = cards.open()?;
         cards::require_all(&driver)?;
@@ -37,16 +46,23 @@ impl Native {
         let context = Context::new(&tiles)?;
         context.set_spin_time(spin);
 
+        let (placement, placement_name) = match rings {
+            Rings::System => (RingPlacement::SystemMemory, "system memory"),
+            Rings::Vram => (RingPlacement::Vram, "VRAM"),
+        };
         let card = device.card();
+        let automatic = format!("automatic, up to {} MHz", card.max_clock_mhz);
         let limit = |limit: Limit| limit.map_or("off".into(), |limit| format!("{limit:?}"));
         let settings = [
             ("firmware", card.firmware_version.clone()),
             (
                 "gpu_clock",
-                format!("automatic, up to {} MHz", card.max_clock_mhz),
+                options
+                    .clock_mhz
+                    .map_or(automatic, |mhz| format!("{mhz} MHz")),
             ),
             ("park_delay", limit(options.park_delay)),
-            ("ring_placement", "system memory".into()),
+            ("ring_placement", placement_name.into()),
             (
                 "spin",
                 if spin == Duration::MAX {
@@ -71,6 +87,7 @@ impl Native {
             other_tile: tiles.get(1).cloned(),
             device,
             module,
+            placement,
             setup,
         })
     }
@@ -113,7 +130,9 @@ impl Gpu for Native {
             EngineClass::Compute => ListOptions::compute(),
             EngineClass::Copy => ListOptions::copy(),
         };
-        Ok(self.context.list(&self.device, options)?)
+        Ok(self
+            .context
+            .list(&self.device, options.ring_placement(self.placement))?)
     }
 
     fn event(&self) -> Result<Event> {

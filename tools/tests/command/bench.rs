@@ -8,7 +8,7 @@ use crate::Folder;
 fn the_model_is_measured_and_marked_as_simulated() {
     let folder = Folder::new();
     let printed = folder
-        .run("bench --device model:max1550 --park-delay 2ms --spin 0 -o run.1 --json")
+        .run("bench --device model:max1550 --park-delay 2ms --spin 0 --gpu-clock 1500MHz --rings VRAM -o run.1 --json")
         .json();
     assert_eq!(folder.names(), ["run.1.json", "run.1.svg"]);
     assert_eq!(
@@ -16,6 +16,8 @@ fn the_model_is_measured_and_marked_as_simulated() {
         printed
     );
     assert_eq!(printed["settings"]["park_delay"], "2ms");
+    assert_eq!(printed["settings"]["gpu_clock"], "1500 MHz");
+    assert_eq!(printed["settings"]["ring_placement"], "VRAM");
     assert_eq!(printed["settings"]["spin"], "0ns");
 
     let figures = printed["figures"].as_array().unwrap();
@@ -92,5 +94,8 @@ fn bad_input_is_refused_before_anything_runs() {
     folder
         .run("bench --level-zero --park-delay 1ms")
         .fails(2, &["--level-zero"]);
+    folder
+        .run("bench --gpu-clock 9000")
+        .fails(2, &["9000 MHz", "to 2850"]);
     assert_eq!(folder.names(), ["cut", "newer"]);
 }

@@ -66,7 +66,16 @@ impl BootedCard {
                 .push(BootedTile::boot(tile, &card.firmware).translate()?);
         }
         for tile in &card.tiles {
-            tile.power.lock().lift_load_cap(&tile.guc).translate()?;
+            let mut power = tile.power.lock();
+            if let Some(mhz) = options.clock_mhz {
+                power.pin_clock(mhz).map_err(|allowed| {
+                    let (lowest, highest) = allowed.into_inner();
+                    Error::Invalid(format!(
+                        "the GPU clock cannot be {mhz} MHz; choose {lowest} to {highest}"
+                    ))
+                })?;
+            }
+            power.lift_load_cap(&tile.guc).translate()?;
         }
         card.hal.bus().check().translate()?;
         Ok(card)

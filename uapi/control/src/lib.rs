@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 pub use bus::{Connection, connect, discover};
 pub use card::Card;
-pub use options::{Options, parse_limit};
+pub use options::{Options, parse_limit, parse_megahertz};
 pub use tilewright_hal::Options as HardwareOptions;
 
 /// Boots the card that `name` stands for: a PCI address such as `03:00.0`, or a model such as

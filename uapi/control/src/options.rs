@@ -19,6 +19,8 @@ pub struct Options {
     pub watchdog: Option<Duration>,
     /// How long a ring idles before it is parked. `None` keeps every ring spinning.
     pub park_delay: Option<Duration>,
+    /// Holds the GPU's clock at this many MHz. By default GuC follows the load.
+    pub clock_mhz: Option<u32>,
 }
 
 impl Default for Options {
@@ -28,6 +30,7 @@ impl Default for Options {
             hardware: Default::default(),
             watchdog: Some(Duration::from_secs(5)),
             park_delay: Some(Duration::from_millis(5)),
+            clock_mhz: None,
         }
     }
 }
@@ -37,7 +40,7 @@ impl Options {
     pub const LONGEST_LIMIT: Duration = Duration::from_secs(3600);
 
     /// The defaults, changed by `TILEWRIGHT_FIRMWARE`, `TILEWRIGHT_WATCHDOG`,
-    /// `TILEWRIGHT_PARK_DELAY` and the variables of the hardware's options.
+    /// `TILEWRIGHT_PARK_DELAY`, `TILEWRIGHT_GPU_CLOCK` and the variables of the hardware's options.
     pub fn from_env() -> Result<Self> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let limit = |name, default| match variable(name) {
@@ -52,6 +55,10 @@ impl Options {
                 .map_err(|e| Error::Invalid(e.to_string()))?,
             watchdog: limit("TILEWRIGHT_WATCHDOG", default.watchdog)?,
             park_delay: limit("TILEWRIGHT_PARK_DELAY", default.park_delay)?,
+            clock_mhz: variable("TILEWRIGHT_GPU_CLOCK")
+                .map(|text| parse_megahertz(&text.to_string_lossy()))
+                .transpose()
+                .map_err(|problem| Error::Invalid(format!("TILEWRIGHT_GPU_CLOCK: {problem}")))?,
         })
     }
 
@@ -101,6 +108,15 @@ pub fn parse_limit(text: &str) -> std::result::Result<Option<Duration>, String> 
             "`{text}` is not a time of up to an hour; write it like 250ms, 10s, 2min or off"
         )),
     }
+}
+
+/// Reads a clock such as `2400` or `2400 MHz`.
+pub fn parse_megahertz(text: &str) -> std::result::Result<u32, String> {
+    let plain = text.trim().to_lowercase();
+    let number = plain.strip_suffix("mhz").unwrap_or(&plain).trim_end();
+    number
+        .parse()
+        .map_err(|_| format!("`{text}` is not a clock; write it like 2400 or 2400MHz"))
 }
 
 #[cfg(test)]
