@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use tilewright_hal::{Engine, EngineClass, GgttBuffer, Placement, Tile};
 use tilewright_ring::command::{self, Address, FlushDw, PipeControl, Register, Write};
+use tilewright_trace::{Record, Words, record};
 
 pub use self::golden::GoldenContexts;
 use self::layout::{Layout, Slot};
@@ -158,6 +159,32 @@ impl Context {
         self.image_address(0) | VALID | LEGACY_64_BIT_ADDRESSES | ppgtt
     }
 
+    /// Traces the registers at the start of its image, as the engine last saved them.
+    pub fn record_image(&self) {
+        // They are loaded by commands, which end within the page.
+        record(|| {
+            let start = RING_BYTES + PAGE;
+            let words = (start..start + PAGE)
+                .step_by(4)
+                .map_while(|at| self.memory.read_u32(at).ok());
+            let mut words: Vec<_> = words.collect();
+            let end = tilewright_ring::decode(&words)
+                .find(|command| command.name() == "MI_BATCH_BUFFER_END");
+            words.truncate(end.map_or(words.len(), |end| end.index + 1));
+            self.describe(Words::Context, start, words)
+        });
+    }
+
+    fn describe(&self, what: Words, offset: usize, words: Vec<u32>) -> Record {
+        let address = u64::from(self.memory.address().get()) + offset as u64;
+        Record::Commands {
+            what,
+            engine: self.engine.to_string(),
+            address,
+            words,
+        }
+    }
+
     fn image_address(&self, offset: usize) -> u32 {
         self.memory.address().get() + (RING_BYTES + offset) as u32
     }
@@ -233,6 +260,7 @@ impl Context {
     fn write_ring(&mut self, mut words: Vec<u32>) -> Result<()> {
         // The tail must be a multiple of eight.
         words.resize(words.len().next_multiple_of(2), command::NOOP[0]);
+        record(|| self.describe(Words::Ring, self.tail, words.clone()));
         let (before_end, wrapped) = words.split_at(words.len().min((RING_BYTES - self.tail) / 4));
         self.memory.write_u32s(self.tail, before_end)?;
         self.memory.write_u32s(0, wrapped)?;

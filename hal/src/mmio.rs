@@ -5,6 +5,7 @@ use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tilewright_trace::{Access, Record, record};
 
 use crate::address::MIB;
 use crate::bus::{Bus, poll};
@@ -211,14 +212,36 @@ impl Mmio {
         self.store_at(self.tile, reg, value)
     }
 
+    fn access(&self, tile: usize, reg: AnyReg, value: u32) -> Access {
+        Access {
+            card: self.bus.name().into(),
+            tile: tile as u32,
+            offset: reg.offset(),
+            name: reg.name().into(),
+            value,
+        }
+    }
+
+    /// Traces a message of GuC's transport, which goes through memory and not through here.
+    pub fn record_message(&self, sent: bool, words: impl FnOnce() -> Vec<u32>) {
+        record(|| Record::Guc {
+            card: self.bus.name().into(),
+            tile: self.tile as u32,
+            sent,
+            words: words(),
+        });
+    }
+
     fn load_at(&self, tile: usize, reg: AnyReg) -> Result<u32> {
         let value = self.bus.read_register(bar_offset(tile, reg.offset()))?;
         tracing::trace!(target: "tilewright::mmio", tile, "read {reg} = {value:#010x}");
+        record(|| Record::Read(self.access(tile, reg, value)));
         Ok(value)
     }
 
     fn store_at(&self, tile: usize, reg: AnyReg, value: u32) -> Result<()> {
         tracing::trace!(target: "tilewright::mmio", tile, "write {reg} = {value:#010x}");
+        record(|| Record::Write(self.access(tile, reg, value)));
         self.bus
             .write_register(bar_offset(tile, reg.offset()), value)
     }

@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use tilewright_trace::{Record, record};
+
 use crate::address::{Bytes, Extent, GpuAddress, KIB, Memory, PAGE};
 use crate::error::{Error, Result};
 use crate::mmio::Mmio;
@@ -100,7 +102,42 @@ impl Table {
     fn write(&self, first: usize, entries: impl Iterator<Item = u64>) -> Result<()> {
         let mut bytes = Vec::with_capacity(8 * entries.size_hint().0);
         entries.for_each(|entry| bytes.extend_from_slice(&entry.to_le_bytes()));
+        if tilewright_trace::is_on() {
+            self.record(
+                first,
+                bytes
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|&entry| u64::from_le_bytes(entry)),
+            );
+        }
         self.memory.write(8 * first, &bytes)
+    }
+
+    /// Traces entries, as runs that each rise evenly.
+    fn record(&self, mut first: usize, entries: impl Iterator<Item = u64>) {
+        let mut entries = entries.peekable();
+        while let Some(entry) = entries.next() {
+            let step = entries.peek().map_or(0, |next| next.wrapping_sub(entry));
+            let mut count = 1;
+            while entries
+                .next_if_eq(&entry.wrapping_add(step.wrapping_mul(count.into())))
+                .is_some()
+            {
+                count += 1_u16;
+            }
+            let (card, table) = (self.memory.card_name().into(), self.memory.extent().address);
+            record(|| Record::PageTable {
+                card,
+                table,
+                first: first as u16,
+                count,
+                entry,
+                step,
+            });
+            first += usize::from(count);
+        }
     }
 
     /// Cuts `range` at this table's entries: each entry's index and its part of the range.
@@ -152,6 +189,8 @@ impl Builder {
         let unused = self.unused[level as usize];
         if unused != 0 {
             table.write(0, std::iter::repeat_n(unused, ENTRIES))?;
+        } else if tilewright_trace::is_on() {
+            table.record(0, std::iter::repeat_n(0, ENTRIES));
         }
         Ok(table)
     }
@@ -299,6 +338,12 @@ impl Ppgtt {
             }
         }
         let root = builder.table(levels - 1)?;
+        record(|| Record::AddressSpace {
+            card: root.memory.card_name().into(),
+            tile: tile.mmio().tile() as u32,
+            root: root.memory.extent().address,
+            levels,
+        });
         tile.mmio().publish()?;
         Ok(Self {
             mmio: tile.mmio().clone(),

@@ -257,6 +257,10 @@ impl Drop for VramAllocation {
 pub struct VisibleVram(VramAllocation);
 
 impl VisibleVram {
+    pub(crate) fn card_name(&self) -> &str {
+        self.0.vram.bus.name()
+    }
+
     /// Where it lies.
     pub fn extent(&self) -> Extent {
         self.0.extents[0]

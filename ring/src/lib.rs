@@ -3,6 +3,7 @@
 mod batch;
 mod blits;
 pub mod command;
+mod decode;
 mod doorbell;
 mod encoder;
 mod types;
@@ -11,6 +12,7 @@ pub use batch::Batch;
 pub use blits::{Blit, Region};
 pub use command::state::SurfaceState;
 pub use command::{Compare, Gpr};
+pub use decode::{Decoded, decode};
 pub use doorbell::{CounterSlots, Doorbell, epoch, next_value};
 pub use encoder::{
     ComputeState, ComputeUnits, Encoder, Grid, GroupShape, LocalMemorySplit, PostSync, Scratch,

@@ -3,6 +3,7 @@
 mod argument;
 mod bench;
 mod cards;
+mod decode;
 mod demo;
 mod files;
 mod info;
@@ -11,6 +12,7 @@ mod report;
 mod run;
 mod setup;
 mod signature;
+mod trace;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -54,6 +56,11 @@ enum Command {
     Bind(setup::Bind),
     /// Move a card from vfio-pci back to the driver that it had
     Unbind(setup::Unbind),
+    /// Record a run, and print, compare or export what was recorded
+    #[command(subcommand)]
+    Trace(trace::Trace),
+    /// Disassemble commands and context images, or follow an address through the page tables
+    Decode(decode::Decode),
 }
 
 /// A mistake on the command line that the parser cannot see.
@@ -77,6 +84,8 @@ fn main() -> ExitCode {
         Command::Bind(bind) => bind.run(&cards, format),
         Command::Unbind(unbind) => unbind.run(&cards, format),
         Command::Bench(bench) => bench.run(&cards, format),
+        Command::Trace(trace) => trace.run(&cards, format),
+        Command::Decode(decode) => decode.run(format),
         Command::Info => info::show(&cards, format),
     };
     let Err(error) = outcome else {

@@ -150,6 +150,7 @@ impl Transport {
             .with_fence(fence);
         let header = Header::from_bits(message[0]).with_kind(kind);
         let words = [&[envelope.into_bits(), header.into_bits()], &message[1..]].concat();
+        self.mmio.record_message(true, || words[1..].to_vec());
 
         // A message may not straddle the end. GuC skips zeros.
         let until_end = self.send.words - self.send.position;
@@ -223,6 +224,9 @@ impl Transport {
                 .collect::<std::result::Result<_, _>>()?,
         };
         buffer.advance(HEAD, 1 + length)?;
+        self.mmio.record_message(false, || {
+            [&[received.header.into_bits()], &received.arguments[..]].concat()
+        });
         Ok(Some(received))
     }
 }

@@ -4,6 +4,7 @@ mod bad_input;
 mod bench;
 mod reports;
 mod running;
+mod tracing;
 
 use std::fs;
 use std::path::Path;

@@ -37,6 +37,7 @@ fn discover_in(sysfs: &Sysfs, options: &Options) -> Vec<String> {
 
 /// Opens a PCI address such as `03:00.0`, or a model such as `model:b580+bar=256MiB`.
 pub fn connect(name: &str, options: &Options) -> Result<Connection> {
+    tilewright_trace::start_from_env().map_err(|error| Error::Invalid(error.to_string()))?;
     connect_in(&Sysfs::default(), name, options)
 }
 

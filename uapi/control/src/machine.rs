@@ -188,6 +188,9 @@ impl Machine {
             return;
         }
         tracing::warn!("resetting the card: {detail}");
+        tilewright_trace::record(|| tilewright_trace::Record::Failure {
+            text: detail.clone(),
+        });
         self.card.reset();
         scheduler.lose_card(Loss::new(cause, detail));
     }

@@ -15,6 +15,7 @@ use tilewright_firmware_iface::{
 use tilewright_protocol::{Loss, LossCause, Priority, QueueRequest};
 use tilewright_ring::GpuAddress;
 use tilewright_ring::command::{arbitration, batch_start};
+use tilewright_trace::{Record, record};
 
 use crate::Options;
 use crate::memory::DoorbellView;
@@ -214,7 +215,11 @@ impl Queue {
         findings.loss = status
             .incident
             .and_then(|incident| self.explain(incident, options));
-        if findings.loss.is_some() {
+        if let Some(loss) = &findings.loss {
+            record(|| Record::Failure {
+                text: loss.to_string(),
+            });
+            self.context.record_image();
             self.stop(guc)?;
         }
 
@@ -264,7 +269,9 @@ impl Queue {
                 self.id = None;
                 if let Some(state) = guc.release(id)? {
                     let (tile, engine) = (self.tile, self.context.engine());
-                    tracing::info!("{engine} of tile {tile} before its reset: {state}");
+                    let text = format!("{engine} of tile {tile} before its reset: {state}");
+                    tracing::info!("{text}");
+                    record(|| Record::Failure { text });
                 }
             }
         }

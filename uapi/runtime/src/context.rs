@@ -70,6 +70,8 @@ impl Context {
             InvalidArgument,
             "a context needs at least one device"
         );
+        tilewright_trace::start_from_env()
+            .map_err(|error| ErrorKind::InvalidOption.because(error))?;
         let health = Arc::new(Health::new()?);
         let mut sessions = Vec::new();
         let mut members: Vec<Member> = Vec::new();

@@ -32,6 +32,8 @@ impl Timing {
 pub(crate) struct StampPage {
     pub memory: Allocation,
     pub device: Device,
+    /// Tells its list from others in a trace.
+    pub list: u64,
 }
 
 /// The two words that one signal's work writes.
@@ -57,9 +59,17 @@ impl Stamp {
             let raw = unsafe { word.read_volatile() };
             self.page.device.clock().extend(raw, self.appended_at)
         };
-        Timing {
+        let timing = Timing {
             start: read(self.start),
             end: read(self.end),
-        }
+        };
+        tilewright_trace::record(|| tilewright_trace::Record::Timed {
+            device: self.page.device.to_string(),
+            simulated: self.page.device.card().simulated,
+            list: self.page.list,
+            start: timing.start.nanoseconds(),
+            end: timing.end.nanoseconds(),
+        });
+        timing
     }
 }

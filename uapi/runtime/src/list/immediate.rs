@@ -262,6 +262,7 @@ impl List {
                     break Arc::new(StampPage {
                         memory: space.allocate(Place::Signalling, STAMP_PAGE, Stamp::SIZE)?,
                         device: self.identity.member.device.clone(),
+                        list: queue.counter.address(0).0,
                     });
                 }
             }

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use tilewright_ring::{Batch, Encoder, GpuAddress};
+use tilewright_trace::{Record, Words};
 
 use super::draft::Draft;
 use super::recycler::Recycler;
@@ -248,6 +249,7 @@ impl Stream {
     fn chain(&mut self) -> Result<()> {
         let chunk = self.new_chunk(Use::Commands, 0)?;
         self.leave(chunk.0);
+        self.trace();
         self.note_move(Use::Commands, chunk.0.0);
         self.enter_chunk(chunk);
         Ok(())
@@ -341,7 +343,48 @@ impl Stream {
     /// Makes a ring's commands so far final.
     #[inline]
     pub(super) fn commit_section(&mut self) {
+        self.trace();
         self.committed = self.batch.address();
+    }
+
+    /// Traces this chunk's commands that are not final yet.
+    #[inline(always)]
+    fn trace(&self) {
+        if tilewright_trace::is_on() {
+            self.record_commands();
+        }
+    }
+
+    #[cold]
+    fn record_commands(&self) {
+        let end = self.batch.address();
+        let in_chunk = (self.chunk_start..=end).contains(&self.committed);
+        let start = if in_chunk {
+            self.committed
+        } else {
+            self.chunk_start
+        };
+        if start == end {
+            return;
+        }
+        // SAFETY: these are words that the cursor has passed, in its chunk.
+        let words = unsafe {
+            NonNull::slice_from_raw_parts(
+                pointer(start).cast::<u32>(),
+                (end.0 - start.0) as usize / 4,
+            )
+            .as_ref()
+        };
+        tilewright_trace::record(|| Record::Commands {
+            what: if self.is_recording() {
+                Words::Recording
+            } else {
+                Words::Batch
+            },
+            engine: self.encoder.class().to_string(),
+            address: start.0,
+            words: words.to_vec(),
+        });
     }
 
     /// Makes the commands so far final.
@@ -392,6 +435,7 @@ impl Stream {
     /// Ends a recording.
     pub(super) fn into_recorded(mut self) -> Recorded {
         self.encoder.end(&mut self.batch);
+        self.trace();
         match self.backing {
             Backing::Recorded(recorded) => recorded,
             Backing::Ring { .. } => Recorded::default(),

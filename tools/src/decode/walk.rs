@@ -1,0 +1,237 @@
+//! Replays a trace's page-table writes, and translates an address as the card would.
+//!
+//! Entries are as in Linux xe `regs/xe_gtt_defs.h`.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use tilewright_trace::Record;
+
+use crate::report::Size;
+
+const ENTRIES: usize = 512;
+const MAX_LEVELS: u32 = 5;
+const PRESENT: u64 = 1 << 0;
+const LARGE_PAGE: u64 = 1 << 7;
+const NULL_PAGE: u64 = 1 << 9;
+const IN_VRAM: u64 = 1 << 11;
+const ADDRESS_BITS: u64 = (1 << 52) - (1 << 12);
+const FLAGS: [(u64, &str); 3] = [(1 << 1, "writable"), (1 << 8, "64K"), (1 << 10, "atomics")];
+
+#[derive(Serialize)]
+pub struct Walks {
+    address: u64,
+    /// Whether these are the tables at the first failure, or else when each last mapped it.
+    at_failure: bool,
+    spaces: Vec<Walk>,
+}
+
+#[derive(Serialize)]
+struct Walk {
+    card: String,
+    tile: u32,
+    root: u64,
+    levels: u32,
+    steps: Vec<Step>,
+    page: Option<Page>,
+}
+
+#[derive(Serialize)]
+struct Step {
+    level: u32,
+    table: u64,
+    index: usize,
+    entry: u64,
+}
+
+#[derive(Serialize)]
+struct Page {
+    /// Where the address itself leads.
+    physical: u64,
+    in_vram: bool,
+    size: u64,
+    pat: u64,
+    flags: Vec<&'static str>,
+}
+
+/// Of each table only the entries that the address could select are kept, one for each level.
+type Tables = HashMap<(String, u64), [u64; MAX_LEVELS as usize]>;
+
+fn index_at(address: u64, level: u32) -> usize {
+    (address >> (12 + 9 * level)) as usize % ENTRIES
+}
+
+pub fn through(path: &Path, address: u64) -> Result<Walks> {
+    let mut tables = Tables::new();
+    let mut walks = Walks {
+        address,
+        at_failure: false,
+        spaces: Vec::new(),
+    };
+    // The space that has each root now. An older one with the same root has ended.
+    let mut live = HashMap::new();
+    crate::trace::read(path, |line| {
+        match line.record {
+            _ if walks.at_failure => return Ok(()),
+            Record::Failure { .. } => walks.at_failure = true,
+            Record::AddressSpace {
+                card,
+                tile,
+                root,
+                levels: levels @ 1..=MAX_LEVELS,
+            } => {
+                live.insert((card.clone(), root), walks.spaces.len());
+                walks.spaces.push(Walk {
+                    card,
+                    tile,
+                    root,
+                    levels,
+                    steps: Vec::new(),
+                    page: None,
+                });
+            }
+            Record::PageTable {
+                card,
+                table,
+                first,
+                count,
+                entry,
+                step,
+            } => {
+                let key = (card, table);
+                if usize::from(count) == ENTRIES && step == 0 {
+                    // The page has become a new table.
+                    live.remove(&key);
+                }
+                let kept = tables.entry(key).or_default();
+                let before = *kept;
+                for (level, kept) in (0..).zip(kept.iter_mut()) {
+                    let nth = index_at(address, level).checked_sub(first.into());
+                    if let Some(nth) = nth.filter(|&nth| nth < count.into()) {
+                        *kept = entry.wrapping_add(step.wrapping_mul(nth as u64));
+                    }
+                }
+                if *kept == before {
+                    return Ok(());
+                }
+            }
+            _ => return Ok(()),
+        }
+        for &space in live.values() {
+            walks.spaces[space].update(&tables, address, walks.at_failure);
+        }
+        Ok(())
+    })?;
+    ensure!(
+        !walks.spaces.is_empty(),
+        "{} has no page tables; record a run from its start",
+        path.display()
+    );
+    Ok(walks)
+}
+
+impl Walk {
+    /// Walks again. A walk that found a page stays until another does, unless `forced`.
+    fn update(&mut self, tables: &Tables, address: u64, forced: bool) {
+        let (mut steps, mut page, mut table) = (Vec::new(), None, self.root);
+        for level in (0..self.levels).rev() {
+            let entry = tables
+                .get(&(self.card.clone(), table))
+                .map_or(0, |kept| kept[level as usize]);
+            steps.push(Step {
+                level,
+                table,
+                index: index_at(address, level),
+                entry,
+            });
+            if entry & PRESENT == 0 {
+                break;
+            } else if level == 0 || level <= 2 && entry & LARGE_PAGE != 0 {
+                page = Page::new(entry, level, address);
+                break;
+            }
+            table = entry & ADDRESS_BITS;
+        }
+        if forced || page.is_some() || self.page.is_none() {
+            (self.steps, self.page) = (steps, page);
+        }
+    }
+}
+
+impl Page {
+    /// Nothing for a null page, which leads to no memory.
+    fn new(entry: u64, level: u32, address: u64) -> Option<Self> {
+        let size = 1 << (12 + 9 * level);
+        let pat_bits = [3, 4, if level == 0 { 7 } else { 12 }, 62, 61];
+        (entry & NULL_PAGE == 0).then(|| Self {
+            physical: entry & ADDRESS_BITS & !(size - 1) | (address % size),
+            in_vram: entry & IN_VRAM != 0,
+            size,
+            pat: (0..)
+                .zip(pat_bits)
+                .map(|(bit, at)| (entry >> at & 1) << bit)
+                .sum(),
+            flags: FLAGS
+                .iter()
+                .filter(|(bit, _)| entry & bit != 0)
+                .map(|&(_, name)| name)
+                .collect(),
+        })
+    }
+}
+
+impl fmt::Display for Walks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let when = if self.at_failure {
+            "at the first failure"
+        } else {
+            "when it was last mapped"
+        };
+        writeln!(f, "{:#x}, {when}:", self.address)?;
+        for Walk {
+            card,
+            tile,
+            root,
+            steps,
+            page,
+            ..
+        } in &self.spaces
+        {
+            writeln!(f, "{card}/{tile}, address space at {root:#x}")?;
+            for Step {
+                level,
+                table,
+                index,
+                entry,
+            } in steps
+            {
+                writeln!(
+                    f,
+                    "  level {level}: table {table:#x}, entry {index:3} = {entry:#018x}"
+                )?;
+            }
+            match page {
+                Some(Page {
+                    physical,
+                    in_vram,
+                    size,
+                    pat,
+                    flags,
+                }) => {
+                    let memory = if *in_vram { "VRAM" } else { "IOVA" };
+                    writeln!(
+                        f,
+                        "  {memory} {physical:#x}, in a page of {}, PAT {pat} {}",
+                        Size(*size),
+                        flags.join(" ")
+                    )?;
+                }
+                None => writeln!(f, "  not mapped")?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,228 @@
+//! `trace` and `decode`.
+
+use serde_json::{Value, json};
+
+use super::{Ended, Folder, bytes_of};
+
+const HEADER: &str = "{\"format\":\"tilewright-trace\",\"version\":1}\n";
+
+/// Runs the command under `trace record FILE`.
+fn record(folder: &Folder, file: &str, line: &str) -> Ended {
+    let inner = folder.command(line);
+    let mut outer = folder.command(&format!("trace record {file} --"));
+    Ended::of(outer.arg(inner.get_program()).args(inner.get_args()))
+}
+
+#[track_caller]
+fn text(folder: &Folder, line: &str) -> String {
+    String::from_utf8(folder.run(line).succeeds().stdout).unwrap()
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no `{part}` in: {text:.3000}");
+    }
+}
+
+#[test]
+fn a_faulting_run_is_recorded_decoded_and_walked() {
+    let folder = Folder::new();
+    let run = "run @faulty.bmg store_at --groups 1 --group-size 1 out:x:4 u64:0x123456000";
+    record(&folder, "t", run).fails(1, &["page fault"]);
+
+    let all = [
+        "write 0x00a188 0x00010001 FORCEWAKE_GT",
+        "to GuC 0x20004502",
+        "from GuC",
+        "FAILURE",
+    ];
+    assert_has(&text(&folder, "trace show t"), &all);
+    assert!(!text(&folder, "trace show t --only GUC,failures").contains("FORCEWAKE_GT"));
+    let decoded = text(&folder, "decode t");
+    assert_has(
+        &decoded,
+        &[
+            "ccs0 ring",
+            "compute batch",
+            "ccs0 context image",
+            "MEM_COPY",
+            "page fault",
+        ],
+    );
+    assert!(
+        !decoded.contains("UNKNOWN") && !decoded.contains("cut short"),
+        "{decoded}"
+    );
+
+    // The walker's post-sync names the list's counter, which is in host memory.
+    let walker = decoded
+        .lines()
+        .find(|line| line.contains("COMPUTE_WALKER"))
+        .unwrap();
+    let counter = walker
+        .split(' ')
+        .find_map(|field| field.strip_prefix("address="))
+        .unwrap();
+    let pages = |address: &str| {
+        let walks = folder
+            .run(&format!("decode t --walk {address} --json"))
+            .json();
+        assert_eq!(walks["at_failure"], true);
+        let pages = walks["spaces"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|space| space["page"].clone());
+        pages.filter(|page| !page.is_null()).collect::<Vec<_>>()
+    };
+    let [page] = &pages(counter)[..] else {
+        panic!("one address space maps it")
+    };
+    let in_page = |address: u64| address % 4096;
+    assert_eq!(page["in_vram"], false);
+    assert_eq!(
+        page["physical"].as_u64().map(in_page),
+        u64::from_str_radix(&counter[2..], 16).ok().map(in_page)
+    );
+    assert_eq!(pages("123456000"), [Value::Null; 0]);
+}
+
+#[test]
+fn two_boots_differ_by_the_workaround_that_one_left_out() {
+    let folder = Folder::new();
+    record(&folder, "a", "info").succeeds();
+    record(&folder, "b", "info --workarounds -16023588340").succeeds();
+    let same = folder.run("trace compare a a --json").json();
+    assert!(same["registers"] == json!([]) && same["registers_alike"].as_u64() > Some(50));
+    assert_has(
+        &text(&folder, "trace compare a b"),
+        &["XE2_GAMREQSTRM_CTRL"],
+    );
+
+    // A crash may cut the last line short, and recording again starts afresh.
+    let whole = folder.read("a");
+    folder.write("cut", &whole[..whole.len() - 9]);
+    folder.run("trace show cut").succeeds();
+    record(&folder, "a", "--version").succeeds();
+    assert_eq!(folder.read("a"), HEADER.as_bytes());
+}
+
+#[test]
+fn a_kernels_mmiotrace_is_read_and_compared() {
+    let folder = Folder::new();
+    let bars = "a0000004 0 600000000c 0 0 0 0 2000000 0 400000000 0 0 0 0";
+    let mmiotrace = format!(
+        "VERSION 20070824\nPCIDEV 0300 8086e20b 10 {bars} xe\n\
+         MAP 1.000000 1 0xa0000000 0xffffc90000000000 0x1000000 0x0 0\n\
+         W 4 1.000010 1 0xa000a188 0x10001 0x0 0\nR 4 1.000020 1 0xa1000d8c 0x5004000 0x0 0\n\
+         W 4 1.000030 1 0xa0800000 0x3 0x0 0\nW 4 1.000040 2 0xb000a188 0x7 0x0 0\n"
+    );
+    folder.write("xe", &mmiotrace);
+    let shown = text(&folder, "trace show xe");
+    assert_has(
+        &shown,
+        &[
+            "1.000010 03:00.0/0 write 0x00a188 0x00010001",
+            "03:00.0/1 read  0x000d8c",
+        ],
+    );
+    assert_eq!(shown.lines().count(), 2);
+
+    let write = json!({"ns": 1, "kind": "write", "card": "c", "tile": 0, "offset": 0xa188, "name": "FORCEWAKE_GT", "value": 2});
+    folder.write("ours", format!("{HEADER}{write}\n"));
+    assert_has(
+        &text(&folder, "trace compare ours xe"),
+        &["FORCEWAKE_GT\n  < 0x00000002\n  > 0x00010001"],
+    );
+    folder.write("bad", mmiotrace + "W 4 oops\n");
+    folder
+        .run("trace show bad")
+        .fails(1, &["line 8 of the mmiotrace is damaged"]);
+}
+
+#[test]
+fn tags_become_a_timeline() {
+    let folder = Folder::new();
+    let timed = |start: u64, end: u64| {
+        let record = json!({"ns": 1, "kind": "timed", "device": "B580", "simulated": true, "list": 9, "start": start, "end": end});
+        format!("{record}\n")
+    };
+    folder.write(
+        "t",
+        [
+            HEADER,
+            &timed(5000, 5000),
+            &timed(6000, 7000),
+            &timed(9500, 9500),
+            &timed(5000, 5000),
+        ]
+        .concat(),
+    );
+    assert_eq!(folder.run("trace timeline t out --json").json()["marks"], 3);
+    let timeline: Value = serde_json::from_slice(&folder.read("out")).unwrap();
+    let events = timeline["traceEvents"].as_array().unwrap();
+    let span = |name: &str| {
+        events
+            .iter()
+            .find(|event| event["name"] == name)
+            .map(|e| [&e["ts"], &e["dur"]])
+            .unwrap()
+    };
+    assert_eq!(span("between tags"), [0.0, 4.5]);
+    assert_eq!(span("timed work"), [1.0, 1.0]);
+    assert_eq!(events[0]["args"]["name"], "B580, simulated time");
+}
+
+#[test]
+fn words_decode_alike_from_bytes_and_from_text() {
+    let folder = Folder::new();
+    let words = [0x1000_0402, 0x2000, 0, 7, 0x0500_0000];
+    folder.write("raw", bytes_of(words));
+    folder.write(
+        "text",
+        "# a store\r\nq1 00ff: 0X10000402, 2000 0\t7\r\n05000000",
+    );
+    folder.write("image", bytes_of([1; 1024].into_iter().chain(words)));
+    let decoded = text(&folder, "decode raw --base 0xA000");
+    assert_has(
+        &decoded,
+        &[
+            "a000  MI_STORE_DATA_IMM address=0x2000 value=0x7",
+            "a010  MI_BATCH_BUFFER_END",
+        ],
+    );
+    assert_eq!(text(&folder, "decode text --base a000"), decoded);
+    assert_eq!(text(&folder, "decode image --context --base 9000"), decoded);
+}
+
+#[test]
+fn damaged_and_foreign_files_are_explained_and_left_alone() {
+    let folder = Folder::new();
+    folder.write("prose", "0 not words");
+    folder.write("odd", [0, 0, 0, 5, 0]);
+    folder.write("empty", "");
+    folder.write("bare", HEADER);
+    folder.write("damaged", format!("{HEADER}{{\n{{}}\n"));
+    for (line, words) in [
+        ("decode prose", "`not` is not a hexadecimal word"),
+        ("decode odd", "not a whole number of words"),
+        ("decode empty", "too short"),
+        ("decode @basic.bmg", "ELF file"),
+        ("decode missing", "cannot read missing"),
+        ("decode bare --walk 0", "no page tables"),
+        ("trace show prose", "not a trace"),
+        ("trace show damaged", "line 2 is damaged"),
+        ("trace timeline bare out", "no times"),
+        ("trace record prose -- true", "holds something else"),
+        ("trace record new -- ./missing", "cannot run"),
+    ] {
+        folder.run(line).fails(1, &[words]);
+    }
+    assert_eq!(folder.read("prose"), b"0 not words");
+    folder
+        .run("decode odd --walk zz")
+        .fails(2, &["not a hexadecimal address"]);
+    Ended::of(folder.command("info").env("TILEWRIGHT_TRACE", "no/folder"))
+        .fails(2, &["TILEWRIGHT_TRACE"]);
+}

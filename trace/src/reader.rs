@@ -1,0 +1,142 @@
+//! Reads a trace, a record at a time.
+
+use std::io::{self, BufRead, Read};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FORMAT, Header, Record, VERSION};
+
+/// More than the largest chunk of commands takes.
+const MAX_LINE_BYTES: u64 = 64 << 20;
+
+/// A record, with its time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Line {
+    /// Since its process started the trace.
+    #[serde(rename = "ns")]
+    pub nanoseconds: u64,
+    /// The record.
+    #[serde(flatten)]
+    pub record: Record,
+}
+
+/// Why a trace cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReadError {
+    /// The system refused.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The file is something else.
+    #[error("it is not a trace; make one with `tilewright trace record`")]
+    Foreign,
+    /// A later Tilewright wrote it.
+    #[error("it is a trace of version {0}, and this Tilewright reads version {VERSION}")]
+    Version(u32),
+    /// A line before the last is not a record.
+    #[error("line {line} is damaged: {cause}")]
+    Damaged {
+        /// The line's number, from one.
+        line: u64,
+        /// What is wrong with it.
+        cause: String,
+    },
+}
+
+/// The records of a trace. A last line that a crash cut short is left out.
+pub struct Reader<R> {
+    input: R,
+    text: Vec<u8>,
+    line: u64,
+}
+
+impl<R: BufRead> Reader<R> {
+    /// Checks the header.
+    pub fn new(input: R) -> Result<Self, ReadError> {
+        let mut reader = Self {
+            input,
+            text: Vec::new(),
+            line: 0,
+        };
+        reader.read_line(4096)?;
+        match serde_json::from_slice::<Header>(&reader.text) {
+            Ok(Header {
+                format,
+                version: VERSION,
+            }) if format == FORMAT => Ok(reader),
+            Ok(Header { format, version }) if format == FORMAT => Err(ReadError::Version(version)),
+            _ => Err(ReadError::Foreign),
+        }
+    }
+
+    fn read_line(&mut self, limit: u64) -> io::Result<usize> {
+        self.text.clear();
+        self.line += 1;
+        (&mut self.input)
+            .take(limit)
+            .read_until(b'\n', &mut self.text)
+    }
+
+    fn read(&mut self) -> Result<Option<Line>, ReadError> {
+        self.read_line(MAX_LINE_BYTES)?;
+        match serde_json::from_slice(&self.text) {
+            Ok(line) => Ok(Some(line)),
+            Err(_) if !self.text.ends_with(b"\n") && self.input.fill_buf()?.is_empty() => Ok(None),
+            Err(error) => Err(ReadError::Damaged {
+                line: self.line,
+                cause: error.to_string(),
+            }),
+        }
+    }
+}
+
+impl<R: BufRead> Iterator for Reader<R> {
+    type Item = Result<Line, ReadError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HEADER: &str = "{\"format\":\"tilewright-trace\",\"version\":1}\r\n";
+    const NOTE: &str = "{\"ns\":5,\"kind\":\"note\",\"text\":\"x\"}\n";
+
+    fn read(parts: &[&str]) -> Result<Vec<Record>, ReadError> {
+        let text = parts.concat();
+        Reader::new(text.as_bytes())?
+            .map(|line| Ok(line?.record))
+            .collect()
+    }
+
+    #[test]
+    fn a_cut_last_line_and_unknown_kinds_are_no_error() {
+        let records = read(&[
+            HEADER,
+            NOTE,
+            "{\"ns\":6,\"kind\":\"new\",\"a\":1}\n",
+            &NOTE[..20],
+        ]);
+        assert_eq!(
+            records.unwrap(),
+            [Record::Note { text: "x".into() }, Record::Unknown]
+        );
+    }
+
+    #[test]
+    fn foreign_newer_and_damaged_files_are_told_apart() {
+        assert!(matches!(read(&[]), Err(ReadError::Foreign)));
+        assert!(matches!(read(&[NOTE]), Err(ReadError::Foreign)));
+        assert!(matches!(
+            read(&[&HEADER.replace('1', "2")]),
+            Err(ReadError::Version(2))
+        ));
+        assert!(matches!(
+            read(&[HEADER, NOTE, "{\n", NOTE]),
+            Err(ReadError::Damaged { line: 3, .. })
+        ));
+    }
+}

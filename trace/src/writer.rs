@@ -1,0 +1,127 @@
+//! The process's one trace file.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use crate::{FORMAT, Header, Line, Record, VERSION};
+
+/// The environment variable that names a trace file to append to.
+pub const FILE_VARIABLE: &str = "TILEWRIGHT_TRACE";
+/// The environment variable that, set to 1, makes each record reach the disk before the driver
+/// goes on. The trace then survives a crash of the machine, not only of the process.
+pub const SYNC_VARIABLE: &str = "TILEWRIGHT_TRACE_SYNC";
+
+static ON: AtomicBool = AtomicBool::new(false);
+static TRACE: Mutex<Option<(File, Instant)>> = Mutex::new(None);
+
+/// Whether a trace is being written.
+#[inline(always)]
+pub fn is_on() -> bool {
+    ON.load(Ordering::Relaxed)
+}
+
+/// Writes the record that `make` gives, if a trace is being written.
+#[inline(always)]
+pub fn record(make: impl FnOnce() -> Record) {
+    if is_on() {
+        write(make());
+    }
+}
+
+/// Starts the trace that the environment asks for, if any.
+pub fn start_from_env() -> io::Result<()> {
+    let Some(path) = std::env::var_os(FILE_VARIABLE).filter(|path| !path.is_empty()) else {
+        return Ok(());
+    };
+    let sync = std::env::var(SYNC_VARIABLE).is_ok_and(|value| !matches!(value.trim(), "" | "0"));
+    start(path.as_ref(), sync).map_err(|error| {
+        let text = format!("{FILE_VARIABLE}: cannot write {}: {error}", path.display());
+        io::Error::new(error.kind(), text)
+    })
+}
+
+/// Appends to the trace at `path` from now on, unless this process has a trace already. Several
+/// processes may share one file.
+pub fn start(path: &Path, sync: bool) -> io::Result<()> {
+    let mut trace = TRACE
+        .lock()
+        .unwrap_or_else(|poisoned| poisoned.into_inner());
+    if trace.is_none() {
+        *trace = Some((open(path, sync)?, Instant::now()));
+        ON.store(true, Ordering::Relaxed);
+    }
+    Ok(())
+}
+
+fn open(path: &Path, sync: bool) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    // A trace shows users' addresses and arguments, so only its owner may read it.
+    options.append(true).create(true).mode(0o600);
+    let mut file = options
+        .custom_flags(if sync { libc::O_DSYNC } else { 0 })
+        .open(path)?;
+    file.lock()?;
+    let header = serde_json::to_string(&Header {
+        format: FORMAT.into(),
+        version: VERSION,
+    })? + "\n";
+    if file.metadata()?.len() == 0 {
+        file.write_all(header.as_bytes())?;
+    } else {
+        let mut start = Vec::new();
+        io::Read::read_to_end(
+            &mut io::Read::take(File::open(path)?, header.len() as u64),
+            &mut start,
+        )?;
+        if start != header.as_bytes() {
+            return Err(io::Error::other("it holds something else; name a new file"));
+        }
+    }
+    file.unlock()?;
+    Ok(file)
+}
+
+#[cold]
+fn write(record: Record) {
+    let mut trace = TRACE
+        .lock()
+        .unwrap_or_else(|poisoned| poisoned.into_inner());
+    let Some((file, started)) = &mut *trace else {
+        return;
+    };
+    let line = Line {
+        nanoseconds: started.elapsed().as_nanos() as u64,
+        record,
+    };
+    // One unbuffered write for each line, so that a crash loses none and processes do not mix.
+    let written = serde_json::to_string(&line)
+        .map_err(io::Error::from)
+        .and_then(|line| file.write_all((line + "\n").as_bytes()));
+    if let Err(error) = written {
+        tracing::warn!("the trace ends here: {error}");
+        ON.store(false, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trace_is_appended_to_and_another_file_is_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let (trace, other) = (folder.path().join("trace"), folder.path().join("other"));
+        open(&trace, false).unwrap();
+        open(&trace, true).unwrap();
+        assert_eq!(std::fs::read_to_string(&trace).unwrap().lines().count(), 1);
+
+        std::fs::write(&other, "precious").unwrap();
+        assert!(open(&other, false).is_err());
+        assert_eq!(std::fs::read_to_string(&other).unwrap(), "precious");
+    }
+}
