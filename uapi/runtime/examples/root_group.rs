@@ -30,9 +30,8 @@ fn main() -> Result<()> {
 
     let mut list = context.list(device, ListOptions::compute())?;
     // SAFETY: a launch of too many groups is refused before it runs.
-    if let Err(refusal) =
-        unsafe { list.launch_cooperative(&kernel, [groups + 1, 1, 1], Order::NONE) }
-    {
+    let too_many = unsafe { list.launch_cooperative(&kernel, [groups + 1, 1, 1], Order::NONE) };
+    if let Err(refusal) = too_many {
         println!("refused: {refusal}");
     }
     // SAFETY: both buffers have an element for each work-item.
