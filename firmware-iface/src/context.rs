@@ -44,6 +44,7 @@ pub struct Context {
     address_space: Option<AddressSpaceRoot>,
     tail: usize,
     jobs: u32,
+    run_time: u32,
 }
 
 impl Context {
@@ -84,6 +85,7 @@ impl Context {
             address_space,
             tail: 0,
             jobs: 0,
+            run_time: 0,
         };
 
         let mut image = golden.map_or_else(|| layout.blank_image(&engine), <[u32]>::to_vec);
@@ -227,6 +229,16 @@ impl Context {
         self.memory
             .write_u32(RING_BYTES + Slot::RingTail.offset(), self.tail as u32)?;
         Ok(self.tile.mmio().publish()?)
+    }
+
+    /// The timestamp ticks that a disabled context has run for since the last call, modulo 2^32.
+    pub fn take_run_time(&mut self) -> Result<u64> {
+        let saved = self
+            .memory
+            .read_u32(RING_BYTES + Slot::Timestamp.offset())?;
+        Ok(saved
+            .wrapping_sub(std::mem::replace(&mut self.run_time, saved))
+            .into())
     }
 
     /// How many of the jobs added have not ended.

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tempfile::TempDir;
+use tilewright_control::daemon::{Config, Daemon};
 use tilewright_control::model::Plugged;
 use tilewright_protocol::Card;
 use tilewright_runtime::{
@@ -77,6 +79,42 @@ pub fn assert_finishes(list: &List) {
     );
 }
 
+/// A daemon in this process, with its socket in a folder of its own.
+pub struct Served {
+    /// The daemon.
+    pub daemon: Daemon,
+    folder: TempDir,
+}
+
+impl Served {
+    /// Serves `cards`, as the TOML in `config` says.
+    pub fn new(cards: Vec<Arc<tilewright_control::Card>>, config: &str) -> Outcome<Self> {
+        let folder = tempfile::tempdir()?;
+        let daemon = Daemon::start(cards, Self::config(&folder, config)?)?;
+        Ok(Self { daemon, folder })
+    }
+
+    /// Reads `config` as the daemon's changed file.
+    pub fn reload(&self, config: &str) -> Outcome {
+        Ok(self.daemon.reload(&Self::config(&self.folder, config)?)?)
+    }
+
+    fn config(folder: &TempDir, text: &str) -> Outcome<Config> {
+        let mut config = Config::parse(text)?;
+        for socket in &mut config.sockets {
+            socket.path = folder
+                .path()
+                .join(socket.path.file_name().ok_or("a socket has no name")?);
+        }
+        Ok(config)
+    }
+
+    /// The socket named `socket`, as the default one is.
+    pub fn socket(&self) -> std::path::PathBuf {
+        self.folder.path().join("socket")
+    }
+}
+
 /// Booted models, with a context on all their devices.
 pub struct Rig {
     /// The context.
@@ -87,6 +125,8 @@ pub struct Rig {
     pub driver: Driver,
     /// The booted cards, for presenting them in other ways.
     pub cards: Vec<Arc<dyn Card>>,
+    /// What they are reached through, if `TILEWRIGHT_TEST_DAEMON` is set.
+    _served: Option<Served>,
     /// The models, which panic as they drop if they saw a violation. They are last, so that they
     /// also see the cards shut down.
     pub models: Vec<Plugged>,
@@ -107,16 +147,32 @@ impl Rig {
         let models = models.collect::<Result<Vec<_>, _>>()?;
         let mut options = DriverOptions::default();
         prepare(&mut options, &models);
-        let mut cards: Vec<Arc<dyn Card>> = Vec::new();
-        for model in &models {
-            cards.push(tilewright_control::open(model.name(), &options.card)?);
-        }
+        let booted = models
+            .iter()
+            .map(|model| tilewright_control::open(model.name(), &options.card));
+        let booted = booted.collect::<Result<Vec<_>, _>>()?;
+        let (cards, served) = if std::env::var_os("TILEWRIGHT_TEST_DAEMON").is_some() {
+            let served = Served::new(booted, "")?;
+            (
+                tilewright_protocol::remote::cards(&served.socket())?,
+                Some(served),
+            )
+        } else {
+            (
+                booted
+                    .into_iter()
+                    .map(|card| card as Arc<dyn Card>)
+                    .collect(),
+                None,
+            )
+        };
         let driver = Driver::with_cards(cards.clone(), &options)?;
         Ok(Self {
             context: driver.context()?,
             device: driver.devices()[0].clone(),
             driver,
             cards,
+            _served: served,
             models,
         })
     }

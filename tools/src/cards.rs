@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use tilewright_control::daemon::Config;
 use tilewright_control::{HardwareOptions, parse_limit, parse_megahertz};
-use tilewright_runtime::{Device, Driver, DriverOptions, ErrorKind};
+use tilewright_protocol::remote;
+use tilewright_runtime::{CardOptions, Device, Driver, DriverOptions, ErrorKind};
 
 use crate::Usage;
 
@@ -20,7 +22,7 @@ pub type Limit = Option<Duration>;
 #[command(next_help_heading = "Cards")]
 pub struct Cards {
     /// Comma-separated PCI addresses, model:b580, model:a770, model:max1550 or daemon:SOCKET
-    /// [env: TILEWRIGHT_DEVICE] [default: each Intel GPU bound to vfio-pci, else model:b580]
+    /// [env: TILEWRIGHT_DEVICE] [default: the daemon, else each Intel GPU bound to vfio-pci, else model:b580]
     #[arg(long, global = true, value_name = "LIST")]
     device: Option<String>,
     /// The GuC image: plain, .xz or .zst [env: TILEWRIGHT_FIRMWARE] [default: the system's]
@@ -104,15 +106,39 @@ impl Cards {
         let mut options = self.options()?;
         match Driver::open(&options) {
             Err(error) if error.kind() == ErrorKind::NoDevice && options.devices.is_none() => {
-                let _ = writeln!(
-                    io::stderr(),
-                    "note: no Intel GPU is bound to vfio-pci; using the software model, {FALLBACK}"
-                );
+                note_fallback();
                 options.devices = Some(FALLBACK.into());
                 Ok(Driver::open(&options)?)
             }
             opened => Ok(opened?),
         }
+    }
+
+    /// The cards for a daemon to own, and their options: from the command line, else `config`,
+    /// else the environment.
+    pub fn to_serve(&self, config: &Config) -> Result<(Vec<String>, CardOptions)> {
+        let DriverOptions {
+            devices, mut card, ..
+        } = self.options()?;
+        config.apply_to(&mut card)?;
+        card.firmware = self.firmware.clone().or(card.firmware);
+        card.watchdog = self.watchdog.unwrap_or(card.watchdog);
+
+        let from_file = Some(config.devices.join(",")).filter(|list| !list.is_empty());
+        let mut names: Vec<String> = match self.device.clone().or(from_file).or(devices) {
+            Some(list) => list.split(',').map(|name| name.trim().to_owned()).collect(),
+            None => tilewright_control::discover(),
+        };
+        if names.is_empty() {
+            note_fallback();
+            names.push(FALLBACK.into());
+        }
+        if let Some(name) = names.iter().find(|name| remote::socket_of(name).is_some()) {
+            bail!(Usage(format!(
+                "a daemon cannot serve `{name}`; name its cards with --device"
+            )));
+        }
+        Ok((names, card))
     }
 
     /// The first device listed. Another never takes the place of a card that failed.
@@ -121,6 +147,13 @@ impl Cards {
         require_all(&driver)?;
         Ok(driver.devices()[0].clone())
     }
+}
+
+fn note_fallback() {
+    let _ = writeln!(
+        io::stderr(),
+        "note: no Intel GPU is bound to vfio-pci; using the software model, {FALLBACK}"
+    );
 }
 
 /// Fails if any card did. The driver has already logged why.

@@ -10,8 +10,10 @@ mod info;
 mod number;
 mod report;
 mod run;
+mod serve;
 mod setup;
 mod signature;
+mod status;
 mod trace;
 
 use std::io::{self, Write};
@@ -50,6 +52,10 @@ enum Command {
     Info,
     /// Measure launch rate, latency, bandwidth and arithmetic rate
     Bench(bench::Bench),
+    /// Own the cards, and share them with unprivileged clients
+    Serve(serve::Serve),
+    /// Show the daemon's clients, memory and engine use
+    Status(status::Status),
     /// Check that this machine can drive its cards, and say how to mend what is wrong
     Doctor,
     /// Move a card from its driver to vfio-pci
@@ -75,7 +81,10 @@ fn main() -> ExitCode {
         verbose,
         cards,
     } = Arguments::parse();
-    start_logging(verbose);
+    match command {
+        Command::Serve(_) => serve::start_logging(verbose, json),
+        _ => start_logging(verbose),
+    }
     let format = if json { Format::Json } else { Format::Text };
     let outcome = match command {
         Command::Demo(demo) => demo.run(&cards, format),
@@ -86,6 +95,8 @@ fn main() -> ExitCode {
         Command::Bench(bench) => bench.run(&cards, format),
         Command::Trace(trace) => trace.run(&cards, format),
         Command::Decode(decode) => decode.run(format),
+        Command::Serve(serve) => serve.run(&cards),
+        Command::Status(status) => status.run(&cards, format),
         Command::Info => info::show(&cards, format),
     };
     let Err(error) = outcome else {

@@ -196,6 +196,11 @@ impl Guc {
         id.ok_or(Error::TooManyContexts(CONTEXT_IDS as usize))
     }
 
+    /// Changes how a context is scheduled.
+    pub fn set_policy(&self, id: ContextId, policy: Policy) -> Result<()> {
+        self.post(Request::SetPolicy(id, policy))
+    }
+
     /// Changes how long a context may take to yield.
     pub fn set_preemption_timeout(&self, id: ContextId, timeout: Duration) -> Result<()> {
         self.post(Request::SetPreemptionTimeout(id, timeout))

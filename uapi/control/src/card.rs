@@ -1,8 +1,10 @@
 //! A card, as its owner sees it: booted once, and again if it is ever lost.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use tilewright_protocol::status::{CardStatus, TileStatus};
 use tilewright_protocol::{self as protocol, CardInfo, Control, Listener, Result};
 
 use crate::boot::BootedCard;
@@ -18,6 +20,7 @@ pub struct Card {
     info: CardInfo,
     /// `None` after a failed attempt to boot a lost card again.
     boot: Mutex<Option<Boot>>,
+    reboots: AtomicU64,
 }
 
 struct Boot {
@@ -57,7 +60,38 @@ impl Card {
             options: options.clone(),
             info,
             boot: Mutex::new(Some(boot)),
+            reboots: AtomicU64::new(0),
         }))
+    }
+
+    /// What its memory and engines are doing.
+    pub fn status(&self) -> CardStatus {
+        let mut tiles = Vec::new();
+        if let Some(boot) = &*self.boot.lock() {
+            let machine = &boot.running.machine;
+            let scheduler = machine.scheduler();
+            let working = machine
+                .card
+                .tiles
+                .iter()
+                .filter(|_| scheduler.card_loss().is_none());
+            tiles.extend(working.map(|tile| {
+                TileStatus {
+                    vram_bytes: tile.hal.vram().capacity(),
+                    free_vram_bytes: tile.hal.vram().available(),
+                    resets: scheduler.resets(tile.hal.index()),
+                    engines: (tile.hal.usable_engines().iter())
+                        .filter_map(|engine| scheduler.engine_status(tile, engine))
+                        .collect(),
+                }
+            }));
+        }
+        CardStatus {
+            name: self.info.name.clone(),
+            location: self.info.location.clone(),
+            reboots: self.reboots.load(Ordering::Relaxed),
+            tiles,
+        }
     }
 }
 
@@ -77,6 +111,7 @@ impl protocol::Card for Card {
         let boot = match &mut *slot {
             Some(boot) => boot,
             None => {
+                self.reboots.fetch_add(1, Ordering::Relaxed);
                 self.connection.bus.reset().translate()?;
                 slot.insert(Boot::new(&self.connection, &self.options)?)
             }

@@ -84,6 +84,8 @@ pub(crate) fn describe(card: &BootedCard, simulated: bool) -> CardInfo {
             cached: platform.mocs.write_back,
         },
         host_atomics: platform.system_atomics,
+        granted_tiles: None,
+        is_served: false,
         tiles: card.tiles.iter().map(describe_tile).collect(),
     }
 }

@@ -7,6 +7,8 @@ mod boot;
 mod bus;
 mod card;
 mod clear;
+#[cfg(feature = "daemon")]
+pub mod daemon;
 mod error;
 mod info;
 mod machine;

@@ -7,7 +7,6 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use tilewright_firmware_iface::Policy;
 use tilewright_hal::Extent;
 use tilewright_protocol::{Error, Loss, LossCause, QueueId, Result};
 
@@ -214,7 +213,7 @@ impl Machine {
     }
 
     /// Registers and starts a queue.
-    pub fn start_queue(&self, mut queue: Queue, policy: Policy) -> Result<QueueId> {
+    pub fn start_queue(&self, mut queue: Queue) -> Result<QueueId> {
         let session = queue.session;
         let mut scheduler = self.scheduler();
         let now = self.now();
@@ -223,7 +222,7 @@ impl Machine {
             .and_then(|()| scheduler.check_room_for_queue(queue.tile))
             .and_then(|()| {
                 queue
-                    .register(&self.card.tiles[queue.tile].guc, policy, now)
+                    .register(&self.card.tiles[queue.tile].guc, now)
                     .translate()
             });
         if let Err(error) = registered {

@@ -4,6 +4,7 @@
 //! tile's TLBs have been invalidated. So no session can read what another left or goes on to write.
 
 mod backing;
+mod sharing;
 #[cfg(all(test, feature = "model"))]
 mod tests;
 
@@ -14,14 +15,17 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tilewright_hal::{self as hal, Card, Extent, HostMemory, Ppgtt, Retired};
-use tilewright_protocol::{Access, Error, Mapping, MemoryId, Purpose, Result, TileSet};
+use tilewright_protocol::{Access, Error, Mapping, MemoryId, Purpose, Result, ShareKey, TileSet};
 
 use self::backing::Backing;
 pub(crate) use self::backing::DoorbellView;
+use self::sharing::{Contents, Export, Share};
+pub(crate) use self::sharing::{Fate, Imported};
 use crate::error::from_hal;
 
 /// Half of what a VFIO container holds, so that one session cannot take all.
 const MAX_MAPPINGS: usize = 32_768;
+const MAX_EXPORTS: usize = 32_768;
 
 /// What an address space needs from a running card.
 pub(crate) trait Gpu: Send + Sync {
@@ -41,6 +45,8 @@ struct Tables {
     /// One for each tile, all alike.
     per_tile: Vec<Ppgtt>,
     regions: BTreeMap<MemoryId, Region>,
+    /// By their memory, and then the part and whether it is writable.
+    exports: BTreeMap<(MemoryId, u64, u64, bool), Export>,
     next_id: u64,
     /// What the card may still reach, because an unmapping failed.
     quarantined: Vec<(Region, Vec<Retired>)>,
@@ -70,6 +76,7 @@ impl AddressSpace {
             tables: Mutex::new(Tables {
                 per_tile,
                 regions: BTreeMap::new(),
+                exports: BTreeMap::new(),
                 next_id: 1,
                 quarantined: Vec::new(),
             }),
@@ -169,8 +176,95 @@ impl AddressSpace {
             .regions
             .remove(&memory)
             .ok_or_else(|| unknown(memory))?;
+        tables
+            .exports
+            .retain(|&(exported, ..), _| exported != memory);
         let tiles = tables.per_tile.len();
         self.release(&mut tables, region, tiles)
+    }
+
+    /// The same part and access give the same key again.
+    pub fn export(
+        &self,
+        memory: MemoryId,
+        part: Range<u64>,
+        access: Access,
+        exporter: &Fate,
+    ) -> Result<ShareKey> {
+        let mut tables = self.tables.lock();
+        let name = (memory, part.start, part.end, access == Access::ReadWrite);
+        if let Some(export) = tables.exports.get(&name) {
+            return Ok(export.key);
+        }
+        if tables.exports.len() >= MAX_EXPORTS {
+            return Err(Error::Limit(format!(
+                "a session holds {MAX_EXPORTS} exports at most; free some memory"
+            )));
+        }
+        let region = tables.regions.get(&memory).ok_or_else(|| unknown(memory))?;
+        let (contents, alignment) = match &region.backing {
+            Backing::Vram(shares) => (
+                Contents::Vram(Arc::downgrade(&self.card), shares.clone()),
+                Mapping::DEVICE_ALIGNMENT,
+            ),
+            Backing::Host(pinned) => (
+                Contents::Host(pinned.memory().clone()),
+                Mapping::HOST_ALIGNMENT,
+            ),
+            Backing::Writable(_) => {
+                return Err(Error::Invalid("a ring's VRAM cannot be exported".into()));
+            }
+            Backing::Imported(_) => {
+                return Err(Error::Invalid(
+                    "only its owner can export memory; pass on its handle instead".into(),
+                ));
+            }
+        };
+        let size = region.range.end - region.range.start;
+        if part.is_empty() || part.end > size || !(part.start | part.end).is_multiple_of(alignment)
+        {
+            return Err(Error::Invalid(format!(
+                "cannot export bytes {:#x} to {:#x} of {size:#x}: give whole pages of {alignment:#x}",
+                part.start, part.end
+            )));
+        }
+        let export = Export::new(Share {
+            contents,
+            part,
+            access,
+            exporter: exporter.clone(),
+        })?;
+        Ok(tables.exports.entry(name).or_insert(export).key)
+    }
+
+    pub fn import(&self, key: ShareKey, mapping: Mapping) -> Result<(MemoryId, Arc<Imported>)> {
+        let imported = Arc::new(Imported::open(key, &mapping, &self.card)?);
+        let alignment = if imported.is_host() {
+            Mapping::HOST_ALIGNMENT
+        } else {
+            Mapping::DEVICE_ALIGNMENT
+        };
+        let region = Region {
+            range: checked_range(&mapping, alignment)?,
+            backing: Backing::Imported(imported.clone()),
+        };
+        Ok((self.insert(region, access(&mapping))?, imported))
+    }
+
+    pub fn imported(&self, memory: MemoryId) -> Result<Arc<Imported>> {
+        match self
+            .tables
+            .lock()
+            .regions
+            .get(&memory)
+            .map(|region| &region.backing)
+        {
+            Some(Backing::Imported(imported)) => Ok(imported.clone()),
+            _ => Err(Error::Invalid(format!(
+                "memory number {} is no import",
+                memory.0
+            ))),
+        }
     }
 
     /// The bytes that could still be allocated on `tile`.

@@ -10,8 +10,10 @@
 use std::time::Duration;
 
 use tilewright_firmware_iface::{
-    self as firmware, Context, ContextId, Guc, Incident, Policy, RESPONSE_TIMEOUT, Scheduling,
+    self as firmware, Context, ContextId, EngineState, Guc, Incident, Policy, RESPONSE_TIMEOUT,
+    Scheduling,
 };
+use tilewright_hal::Engine;
 use tilewright_protocol::{Loss, LossCause, Priority, QueueRequest};
 use tilewright_ring::GpuAddress;
 use tilewright_ring::command::{arbitration, batch_start};
@@ -31,7 +33,7 @@ const LONGEST_TICK: Duration = Duration::from_millis(100);
 /// GuC never lets a lower priority run while a higher one is ready, and a ring that waits on a
 /// semaphore is always ready: it could starve the very queue that it waits for. So all queues
 /// have one rank, and priority sets the length of their turns.
-pub(crate) fn policy(priority: Priority, options: &Options) -> Policy {
+fn policy(priority: Priority, options: &Options) -> Policy {
     let normal = Policy::DEFAULT.timeslice;
     let timeslice = match priority {
         Priority::Low => normal / 2,
@@ -78,6 +80,10 @@ pub(crate) struct Findings {
     pub loss: Option<Loss>,
     /// The queue was parked, perhaps between its last counter write and the interrupt after it.
     pub parked: bool,
+    /// How long it has held its engine since the last such finding, in timestamp ticks.
+    pub busy_ticks: u64,
+    /// The registers of its engine, which GuC has reset.
+    pub engine_state: Option<EngineState>,
 }
 
 pub(crate) struct Queue {
@@ -94,6 +100,9 @@ pub(crate) struct Queue {
     /// The doorbell's released and completed values, and when they last changed.
     progress: ([u64; 2], Duration),
     enabled_at: Duration,
+    policy: Policy,
+    /// What the policy's timeslice is multiplied by.
+    weight: u32,
 }
 
 impl Queue {
@@ -102,6 +111,7 @@ impl Queue {
         session: u32,
         mut context: Context,
         doorbell: DoorbellView,
+        options: &Options,
     ) -> firmware::Result<Self> {
         context.add_job(&batch_start(request.start.into()))?;
         let mut queue = Self {
@@ -115,6 +125,8 @@ impl Queue {
             pending: None,
             progress: ([0; 2], Duration::ZERO),
             enabled_at: Duration::ZERO,
+            policy: policy(request.priority, options),
+            weight: 1,
         };
         queue.add_passes()?;
         Ok(queue)
@@ -142,10 +154,32 @@ impl Queue {
     }
 
     /// Introduces the context to GuC. The next [`Self::advance`] starts it.
-    pub fn register(&mut self, guc: &Guc, policy: Policy, now: Duration) -> firmware::Result<()> {
+    pub fn register(&mut self, guc: &Guc, now: Duration) -> firmware::Result<()> {
         self.progress.1 = now;
-        self.id = Some(guc.register(&self.context, policy)?);
+        self.id = Some(guc.register(&self.context, self.policy)?);
         Ok(())
+    }
+
+    pub fn engine(&self) -> Engine {
+        self.context.engine()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.goal == Goal::Run
+    }
+
+    /// Makes a running queue's turns `weight` times as long as its priority alone would.
+    pub fn set_weight(&mut self, guc: &Guc, weight: u32) -> firmware::Result<()> {
+        match self.id {
+            Some(id) if std::mem::replace(&mut self.weight, weight) != weight => guc.set_policy(
+                id,
+                Policy {
+                    timeslice: self.policy.timeslice * weight,
+                    ..self.policy
+                },
+            ),
+            _ => Ok(()),
+        }
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -224,6 +258,13 @@ impl Queue {
         }
 
         let pending = self.pending.take();
+        if pending.is_some()
+            && status.scheduling == Scheduling::Disabled
+            && status.incident.is_none()
+        {
+            // Only a statistic, which is not worth a recovery.
+            findings.busy_ticks = self.context.take_run_time().unwrap_or(0);
+        }
         match (status.scheduling, self.goal) {
             (Scheduling::Enabling | Scheduling::Disabling | Scheduling::Deregistering, _) => {
                 self.pending = pending;
@@ -267,7 +308,8 @@ impl Queue {
             }
             (Scheduling::Deregistered, _) => {
                 self.id = None;
-                if let Some(state) = guc.release(id)? {
+                findings.engine_state = guc.release(id)?;
+                if let Some(state) = &findings.engine_state {
                     let (tile, engine) = (self.tile, self.context.engine());
                     let text = format!("{engine} of tile {tile} before its reset: {state}");
                     tracing::info!("{text}");

@@ -1,18 +1,25 @@
 //! The sessions and queues of one boot of a card.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use tilewright_protocol::{Error, Listener, Loss, QueueId, Result};
+use tilewright_hal::Engine;
+use tilewright_protocol::status::EngineStatus;
+use tilewright_protocol::{Error, ImportedWord, Listener, Loss, QueueId, Result};
 
-use crate::Options;
 use crate::boot::BootedTile;
+use crate::memory::{Fate, Imported};
 use crate::queue::Queue;
+use crate::{Options, info};
 
 const MAX_SESSIONS: u32 = 4096;
 /// Their contexts fit a 256 MiB BAR, and their replies GuC's buffer.
 const MAX_QUEUES_PER_TILE: usize = 1024;
+/// Each costs a look on every pass.
+const MAX_DEPENDENCIES: usize = 4096;
+/// The most that a turn is lengthened by, to make up for another session's many queues.
+const MAX_WEIGHT: u32 = 64;
 
 struct Client {
     listener: Arc<dyn Listener>,
@@ -21,6 +28,9 @@ struct Client {
     loss: Option<Loss>,
     knows_of_loss: bool,
     interrupted: bool,
+    fate: Fate,
+    /// The other sessions' counters that its queues wait for.
+    dependencies: Vec<(Weak<Imported>, ImportedWord)>,
 }
 
 /// A call that a listener is owed, to be made with no lock held.
@@ -41,12 +51,15 @@ pub(crate) struct Scheduler {
     clients: BTreeMap<u32, Client>,
     queues: BTreeMap<QueueId, Queue>,
     queues_created: u64,
+    /// Timestamp ticks for which queues have held each engine, by tile and register base.
+    busy_ticks: BTreeMap<(usize, u32), u64>,
+    resets: BTreeMap<usize, u64>,
     /// Why nothing can run until the card boots again.
     card_loss: Option<Loss>,
 }
 
 impl Scheduler {
-    pub fn add_session(&mut self, listener: Arc<dyn Listener>) -> Result<u32> {
+    pub fn add_session(&mut self, listener: Arc<dyn Listener>, fate: Fate) -> Result<u32> {
         if let Some(loss) = &self.card_loss {
             return Err(loss.clone().into());
         }
@@ -61,6 +74,8 @@ impl Scheduler {
             loss: None,
             knows_of_loss: false,
             interrupted: false,
+            fate,
+            dependencies: Vec::new(),
         };
         self.clients.insert(asid, client);
         Ok(asid)
@@ -68,7 +83,30 @@ impl Scheduler {
 
     /// Returns the listener, whose destructor is not ours to run under the lock.
     pub fn remove_session(&mut self, session: u32) -> Option<Arc<dyn Listener>> {
-        self.clients.remove(&session).map(|client| client.listener)
+        let client = self.clients.remove(&session)?;
+        client
+            .fate
+            .get_or_init(|| "has closed its context or ended".into());
+        Some(client.listener)
+    }
+
+    pub fn add_dependency(
+        &mut self,
+        session: u32,
+        imported: &Arc<Imported>,
+        word: ImportedWord,
+    ) -> Result<()> {
+        let Some(client) = self.clients.get_mut(&session) else {
+            return Ok(());
+        };
+        client.check_dependencies(session);
+        if client.dependencies.len() >= MAX_DEPENDENCIES {
+            return Err(Error::Limit(format!(
+                "a session waits for {MAX_DEPENDENCIES} imported events at most"
+            )));
+        }
+        client.dependencies.push((Arc::downgrade(imported), word));
+        Ok(())
     }
 
     pub fn check_session(&self, session: u32) -> Result<()> {
@@ -160,6 +198,13 @@ impl Scheduler {
         if let Some(loss) = findings.loss {
             client.lose(queue.session, loss);
         }
+        if let (Some(loss), Some(state)) = (&mut client.loss, findings.engine_state) {
+            loss.engine_state.get_or_insert(state.to_string());
+        }
+        *self
+            .busy_ticks
+            .entry((queue.tile, queue.engine().base))
+            .or_default() += findings.busy_ticks;
     }
 
     /// Moves every queue on, and says how soon that is due again without an interrupt.
@@ -169,6 +214,10 @@ impl Scheduler {
         now: Duration,
         options: &Options,
     ) -> Option<Duration> {
+        self.clients
+            .iter_mut()
+            .for_each(|(&session, client)| client.check_dependencies(session));
+        self.share_engines(tiles);
         let ids: Vec<_> = self.queues.keys().copied().collect();
         let lost = |scheduler: &Self| {
             scheduler
@@ -193,6 +242,48 @@ impl Scheduler {
             .min()
     }
 
+    /// GuC gives each context a turn, so a session would gain by having many. The turns of those
+    /// with fewer running queues on an engine are lengthened to match.
+    fn share_engines(&mut self, tiles: &[BootedTile]) {
+        let place = |queue: &Queue| (queue.tile, queue.engine().base);
+        let (mut counts, mut most) = (BTreeMap::<_, u32>::new(), BTreeMap::<_, u32>::new());
+        for queue in self.queues.values().filter(|queue| queue.is_running()) {
+            let count = counts.entry((place(queue), queue.session)).or_default();
+            *count += 1;
+            let most = most.entry(place(queue)).or_default();
+            *most = (*most).max(*count);
+        }
+        for queue in self.queues.values_mut().filter(|queue| queue.is_running()) {
+            let ratio = most[&place(queue)] / counts[&(place(queue), queue.session)];
+            // Powers of two change seldom, and each change is a message. GuC keeps any failure.
+            let _ = queue.set_weight(&tiles[queue.tile].guc, (1 << ratio.ilog2()).min(MAX_WEIGHT));
+        }
+    }
+
+    pub fn engine_status(&self, tile: &BootedTile, engine: &Engine) -> Option<EngineStatus> {
+        let index = tile.hal.index();
+        let queues = || {
+            self.queues
+                .values()
+                .filter(|queue| queue.tile == index && queue.engine() == *engine)
+        };
+        let ticks = self
+            .busy_ticks
+            .get(&(index, engine.base))
+            .copied()
+            .unwrap_or(0);
+        Some(EngineStatus {
+            engine: info::engine(engine)?,
+            queues: queues().count() as u64,
+            running_queues: queues().filter(|queue| queue.is_running()).count() as u64,
+            busy_seconds: ticks as f64 / f64::from(tile.hal.timestamp_hz()),
+        })
+    }
+
+    pub fn resets(&self, tile: usize) -> u64 {
+        self.resets.get(&tile).copied().unwrap_or(0)
+    }
+
     /// A user interrupt does not say whose it is, so everyone on the tile hears of it.
     pub fn note_interrupt(&mut self, tile: usize) {
         for client in self.clients.values_mut() {
@@ -202,6 +293,7 @@ impl Scheduler {
 
     /// Records that a reset has stopped everything on `tile`.
     pub fn lose_tile(&mut self, tile: usize, loss: &Loss) {
+        *self.resets.entry(tile).or_default() += 1;
         self.queues
             .values_mut()
             .filter(|queue| queue.tile == tile)
@@ -237,6 +329,7 @@ impl Scheduler {
                     .all(|queue| queue.session != session || queue.is_stopped())
             {
                 client.knows_of_loss = true;
+                client.fate.get_or_init(|| "has lost its device".into());
                 notices.push(Notice(client.listener.clone(), client.loss.clone()));
             }
         }
@@ -245,6 +338,25 @@ impl Scheduler {
 }
 
 impl Client {
+    /// Forgets what is settled. A queue that waits for an exporter that has ended cannot go on.
+    fn check_dependencies(&mut self, session: u32) {
+        let mut abandoned = None;
+        self.dependencies.retain(|(imported, word)| {
+            match imported
+                .upgrade()
+                .map(|imported| imported.has_reached(word.offset, word.target))
+            {
+                Some(Ok(reached)) => return !reached,
+                Some(Err(Error::Lost(loss))) => abandoned = Some(loss),
+                _ => {}
+            }
+            false
+        });
+        if let Some(loss) = abandoned {
+            self.lose(session, loss);
+        }
+    }
+
     fn lose(&mut self, session: u32, loss: Loss) {
         if self.loss.is_none() {
             tracing::info!(session, "{loss}");

@@ -1,5 +1,6 @@
 //! One user of a card: an address space, with its memory and queues.
 
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Weak};
 
@@ -7,21 +8,22 @@ use nix::time::{ClockId, clock_gettime};
 use parking_lot::RwLock;
 use tilewright_firmware_iface::{AddressSpaceRoot, Context};
 use tilewright_protocol::{
-    ClockSample, Control, Error, Listener, Loss, LossCause, Mapping, MemoryId, QueueId,
-    QueueRequest, Result, TileSet,
+    Access, ClockSample, Control, Error, Import, ImportedWord, Listener, Loss, LossCause, Mapping,
+    MemoryId, QueueId, QueueRequest, Result, ShareKey, TileSet,
 };
 
 use crate::boot::BootedTile;
 use crate::error::Translate;
 use crate::info;
 use crate::machine::{Machine, Running};
-use crate::memory::AddressSpace;
-use crate::queue::{self, Queue};
+use crate::memory::{AddressSpace, Fate};
+use crate::queue::Queue;
 
 /// A session's ASID and its place in the scheduler. The ASID is free again once this is dropped.
 struct Membership {
     running: Arc<Running>,
     asid: u32,
+    fate: Fate,
 }
 
 impl Drop for Membership {
@@ -93,11 +95,9 @@ impl Resources {
             asid,
         };
         let context = Context::new(&tile.hal, engine, &tile.golden, root).translate()?;
-        let queue = Queue::new(&request, asid, context, doorbell).translate()?;
-        self.machine().start_queue(
-            queue,
-            queue::policy(request.priority, &self.machine().options),
-        )
+        let queue =
+            Queue::new(&request, asid, context, doorbell, &self.machine().options).translate()?;
+        self.machine().start_queue(queue)
     }
 
     fn sample_clocks(&self, tile: u32) -> Result<ClockSample> {
@@ -152,10 +152,12 @@ pub(crate) struct Session(Arc<SessionState>);
 impl Session {
     pub fn open(running: &Arc<Running>, listener: Arc<dyn Listener>) -> Result<Self> {
         let machine = &running.machine;
-        let asid = machine.scheduler().add_session(listener)?;
+        let fate = Fate::default();
+        let asid = machine.scheduler().add_session(listener, fate.clone())?;
         let membership = Membership {
             running: running.clone(),
             asid,
+            fate,
         };
         let space = AddressSpace::new(&machine.card.hal, asid, machine.clone())?;
         Ok(Self(Arc::new(SessionState(RwLock::new(Ok(Resources {
@@ -224,6 +226,47 @@ impl Control for Session {
 
     fn free(&self, memory: MemoryId) -> Result<()> {
         self.serve_release(|session| session.space.free(memory))
+    }
+
+    fn export(&self, memory: MemoryId, part: Range<u64>, access: Access) -> Result<ShareKey> {
+        self.serve(|session| {
+            session
+                .space
+                .export(memory, part, access, &session.membership.fate)
+        })
+    }
+
+    fn import(&self, key: ShareKey, mapping: Mapping) -> Result<Import> {
+        let (memory, imported) = self.serve(|session| session.space.import(key, mapping))?;
+        Ok(Import {
+            memory,
+            is_host: imported.is_host(),
+            held_bytes: imported.held_bytes(),
+        })
+    }
+
+    fn has_reached(&self, word: ImportedWord) -> Result<bool> {
+        self.serve(|session| {
+            session
+                .space
+                .imported(word.memory)?
+                .has_reached(word.offset, word.target)
+        })
+    }
+
+    fn depend_on(&self, word: ImportedWord) -> Result<bool> {
+        self.serve(|session| {
+            let imported = session.space.imported(word.memory)?;
+            let reached = imported.has_reached(word.offset, word.target)?;
+            if !reached {
+                session.machine().scheduler().add_dependency(
+                    session.space.asid(),
+                    &imported,
+                    word,
+                )?;
+            }
+            Ok(reached)
+        })
     }
 
     fn free_vram(&self, tile: u32) -> Result<u64> {

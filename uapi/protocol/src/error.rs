@@ -37,13 +37,19 @@ pub struct Loss {
     pub cause: LossCause,
     /// What happened, for a person to read.
     pub detail: String,
+    /// The engine's registers just before its reset, if the firmware recorded them.
+    pub engine_state: Option<String>,
 }
 
 impl Loss {
     /// A loss with this cause and explanation.
     pub fn new(cause: LossCause, detail: impl Into<String>) -> Self {
         let detail = detail.into();
-        Self { cause, detail }
+        Self {
+            cause,
+            detail,
+            engine_state: None,
+        }
     }
 }
 
@@ -59,4 +65,6 @@ pub enum LossCause {
     Reset,
     /// The card, or the daemon that owns it, no longer answers.
     Unreachable,
+    /// It waits for another session's work, which will never finish.
+    Producer,
 }

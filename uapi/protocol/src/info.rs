@@ -38,6 +38,10 @@ pub struct CardInfo {
     pub host_atomics: bool,
     /// The tiles, in the hardware's order.
     pub tiles: Vec<TileInfo>,
+    /// Which of the hardware's tiles those are, if the daemon grants only some.
+    pub granted_tiles: Option<crate::TileSet>,
+    /// Whether a daemon owns it, and so chose its options.
+    pub is_served: bool,
 }
 
 /// Indices into the MOCS table that the card was booted with.

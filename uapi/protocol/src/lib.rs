@@ -8,8 +8,13 @@
 
 mod error;
 mod info;
+pub mod remote;
 mod request;
+mod sharing;
+pub mod status;
+pub mod wire;
 
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
@@ -18,6 +23,7 @@ pub use info::{CardInfo, EngineInfo, Mocs, TileInfo};
 pub use request::{
     Access, ClockSample, Mapping, MemoryId, Priority, Purpose, QueueId, QueueRequest, TileSet,
 };
+pub use sharing::{Import, ImportedWord, ShareKey};
 
 const NO_BAR: &str = "a client of the daemon cannot write VRAM; keep its rings in system memory";
 
@@ -73,6 +79,21 @@ pub trait Control: Send + Sync {
     /// Unmaps memory, and releases it once no TLB holds it. Memory with a live queue's doorbell is
     /// refused.
     fn free(&self, memory: MemoryId) -> Result<()>;
+
+    /// Lets whoever learns the key map `part` of `memory`, given as aligned offsets, until the
+    /// memory is freed. Any card of the same owner can map host memory; only this one, VRAM.
+    fn export(&self, memory: MemoryId, part: Range<u64>, access: Access) -> Result<ShareKey>;
+
+    /// Maps all that `key` exports. The memory then lasts until this session frees it too.
+    fn import(&self, key: ShareKey, mapping: Mapping) -> Result<Import>;
+
+    /// Whether an imported counter has reached its target. If the exporting session has ended
+    /// without that, the error has the cause [`LossCause::Producer`], and this session goes on.
+    fn has_reached(&self, word: ImportedWord) -> Result<bool>;
+
+    /// As [`Self::has_reached`], and declares that queues will wait for the word. From then on
+    /// the exporter's early end loses this session, whose queues would otherwise wait for ever.
+    fn depend_on(&self, word: ImportedWord) -> Result<bool>;
 
     /// The bytes of VRAM that this session could still allocate on `tile`.
     fn free_vram(&self, tile: u32) -> Result<u64>;

@@ -5,6 +5,7 @@ use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
+use tilewright_protocol::Access;
 use tilewright_ring::GpuAddress;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -12,7 +13,7 @@ use crate::context::{DeviceSet, Member};
 use crate::error::ensure;
 use crate::list::Stream;
 use crate::memory::{Allocation, Place};
-use crate::{Context, Device, Result};
+use crate::{Context, Device, ErrorKind, IpcHandle, Result};
 
 /// Enough for any type that a kernel can name.
 const DEFAULT_ALIGNMENT: u64 = 256;
@@ -54,24 +55,51 @@ impl Context {
         alignment: u64,
     ) -> Result<Buffer> {
         let owner = device.map(|device| self.member(device)).transpose()?;
-        if let Some(device) = device {
-            ensure!(
-                size <= device.memory_bytes(),
-                OutOfDeviceMemory,
-                "out of device memory: {size} bytes were asked for, and {device} has {} in all",
-                device.memory_bytes()
-            );
-        }
+        device.map_or(Ok(()), |device| check_fits(device, size))?;
         let place = owner.map_or(Place::Host, |owner| Place::Device(owner.vram));
-        Ok(Buffer(Arc::new(Inner {
-            allocation: self.space().allocate(place, size, alignment)?,
+        Ok(self.buffer(self.space().allocate(place, size, alignment)?, size, owner))
+    }
+
+    /// Allocates VRAM in pages of its own, of 2 MiB each, so that it can be [exported](Buffer::export).
+    pub fn shareable_buffer(&self, device: &Device, size: u64) -> Result<Buffer> {
+        let owner = self.member(device)?;
+        check_fits(device, size)?;
+        let allocation = self
+            .space()
+            .allocate_alone(Place::Device(owner.vram), size)?;
+        Ok(self.buffer(allocation, size, Some(owner)))
+    }
+
+    /// Maps another context's buffer, which must be on `device`'s card, at an address of this
+    /// context's own. The memory lasts until the exporter and every importer have dropped it.
+    pub fn import_buffer(&self, device: &Device, handle: &IpcHandle) -> Result<Buffer> {
+        let (owner, (exported, size)) = (self.member(device)?, handle.as_buffer()?);
+        let allocation = self
+            .space()
+            .import(exported, size, Place::Device(owner.vram))?;
+        Ok(self.buffer(allocation, size, Some(owner)))
+    }
+
+    fn buffer(&self, allocation: Allocation, size: u64, owner: Option<&Member>) -> Buffer {
+        Buffer(Arc::new(Inner {
+            allocation,
             size,
             users: owner.map_or(DeviceSet::ALL, |owner| self.users_of(owner)),
             peers: owner.map_or(DeviceSet::ALL, |owner| self.peers_of(owner)),
             owner: owner.cloned(),
             context: self.clone(),
-        })))
+        }))
     }
+}
+
+fn check_fits(device: &Device, size: u64) -> Result<()> {
+    ensure!(
+        size <= device.memory_bytes(),
+        OutOfDeviceMemory,
+        "out of device memory: {size} bytes were asked for, and {device} has {} in all",
+        device.memory_bytes()
+    );
+    Ok(())
 }
 
 impl Buffer {
@@ -113,6 +141,31 @@ impl Buffer {
     #[inline]
     pub fn slice(&self, bytes: impl RangeBounds<u64>) -> Result<Span<'_>> {
         self.all().slice(bytes)
+    }
+
+    /// A handle for [`Context::import_buffer`], good until this buffer is dropped. The buffer must
+    /// be [shareable](Context::shareable_buffer), or in VRAM and larger than 8 MiB.
+    pub fn export(&self) -> Result<IpcHandle> {
+        ensure!(
+            !self.0.allocation.is_pooled(),
+            InvalidArgument,
+            "{self:?} shares its pages with other buffers; make it with `shareable_buffer`"
+        );
+        self.export_with_neighbours()
+    }
+
+    /// As [`Self::export`], for any buffer in VRAM. An importer can then also read and write
+    /// whatever else this context keeps, now or later, in the 2 MiB pages that the buffer touches.
+    pub fn export_with_neighbours(&self) -> Result<IpcHandle> {
+        self.context().status()?;
+        let Some(owner) = &self.0.owner else {
+            return Err(ErrorKind::Unsupported.because("only buffers in VRAM can be exported"));
+        };
+        let exported = self
+            .0
+            .allocation
+            .export(owner.vram.card, Access::ReadWrite)?;
+        Ok(IpcHandle::of_buffer(exported, self.size()))
     }
 
     /// Has a recording keep it alive.

@@ -15,6 +15,7 @@ mod device;
 mod error;
 mod event;
 mod health;
+mod ipc;
 mod kernel;
 mod launch;
 mod list;
@@ -36,6 +37,7 @@ pub use context::Context;
 pub use device::{AffinityMask, Device, Driver, DriverOptions, Hierarchy};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, EventFlags, EventPoint, ExternalStorage, Tag, Timing};
+pub use ipc::IpcHandle;
 pub use kernel::{CacheConfig, Kernel, RootGroupQuery};
 pub use list::{
     Append, List, ListOptions, MAX_PATTERN, Order, Recorder, Recording, RingPlacement, Rows,

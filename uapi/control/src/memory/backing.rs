@@ -6,7 +6,7 @@ use tilewright_hal::{DmaMapping, Extent, Tile, VisibleVram, VramAllocation};
 use tilewright_protocol::{Error, Mapping, Result};
 use tilewright_ring::Doorbell;
 
-use super::Gpu;
+use super::{Gpu, Imported};
 use crate::error::from_hal;
 
 /// The smallest page that every platform has for VRAM.
@@ -14,10 +14,11 @@ const SMALL_PAGE: u64 = 64 << 10;
 
 pub(super) enum Backing {
     /// One share for each tile, in order.
-    Vram(Vec<VramAllocation>),
+    Vram(Arc<[VramAllocation]>),
     /// VRAM that the CPU writes through the BAR.
     Writable(VisibleVram),
     Host(Arc<DmaMapping>),
+    Imported(Arc<Imported>),
 }
 
 impl Backing {
@@ -46,7 +47,7 @@ impl Backing {
         for (tile, share) in tiles.iter().zip(&shares) {
             gpu.clear(tile.index(), share.extents())?;
         }
-        Ok(Self::Vram(shares))
+        Ok(Self::Vram(shares.into()))
     }
 
     pub fn extents(&self) -> Vec<Extent> {
@@ -58,13 +59,16 @@ impl Backing {
                 .collect(),
             Self::Writable(vram) => vec![vram.extent()],
             Self::Host(pinned) => vec![pinned.extent()],
+            Self::Imported(imported) => imported.extents(),
         }
     }
 
     pub fn doorbell(&self) -> Result<DoorbellView> {
         match self {
             Self::Host(pinned) => Ok(DoorbellView(Arc::clone(pinned))),
-            _ => Err(Error::Invalid("a doorbell must be in host memory".into())),
+            _ => Err(Error::Invalid(
+                "a doorbell must be in host memory of the session's own".into(),
+            )),
         }
     }
 

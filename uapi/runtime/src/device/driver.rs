@@ -4,6 +4,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use tilewright_protocol::Card;
+use tilewright_protocol::remote::{self, DEFAULT_SOCKET};
 use tilewright_ring::Generation;
 
 use super::hierarchy::arrange;
@@ -34,6 +35,9 @@ impl Driver {
     pub fn open(options: &DriverOptions) -> Result<Self> {
         let names = match &options.devices {
             Some(list) => split_list(list)?,
+            None if remote::is_served(DEFAULT_SOCKET.as_ref()) => {
+                vec![format!("daemon:{DEFAULT_SOCKET}")]
+            }
             None => discover(),
         };
         ensure!(
@@ -41,8 +45,15 @@ impl Driver {
             NoDevice,
             "no Intel GPU is bound to vfio-pci; bind one, or set TILEWRIGHT_DEVICE=model:b580"
         );
-        let cards = names.iter().map(|name| open_card(name, options));
-        Self::arrange(cards.collect(), options)
+        let mut cards = Vec::new();
+        for name in &names {
+            match remote::socket_of(name).map(remote::cards) {
+                Some(Ok(served)) => cards.extend(served.into_iter().map(Ok)),
+                Some(Err(error)) => cards.push(Err(Error::from_control(error))),
+                None => cards.push(open_card(name, options)),
+            }
+        }
+        Self::arrange(cards, options)
     }
 
     /// Presents cards that are open already. Of `options`, only the presentation matters.

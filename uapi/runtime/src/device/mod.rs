@@ -106,6 +106,7 @@ impl Device {
         uuid[..2].copy_from_slice(&INTEL_VENDOR_ID.to_le_bytes());
         uuid[2..4].copy_from_slice(&card.device_id.to_le_bytes());
         uuid[4] = card.revision;
+        uuid[5] = card.granted_tiles.map_or(0, |tiles| tiles.0);
         uuid[6..14].copy_from_slice(&location.to_le_bytes());
         uuid[14] = self.tree.namesakes_before;
         if !self.is_card() {

@@ -9,8 +9,8 @@ use crate::{ErrorKind, Result};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct DriverOptions {
-    /// A comma-separated list of PCI addresses, `model:NAME` or `daemon:SOCKET`. With none, each
-    /// Intel GPU that is bound to `vfio-pci`.
+    /// A comma-separated list of PCI addresses, `model:NAME` or `daemon:SOCKET`. With none, the
+    /// daemon at its default socket, or else each Intel GPU that is bound to `vfio-pci`.
     pub devices: Option<String>,
     /// With none, FLAT if the first card is a Data Center GPU Max, and otherwise COMPOSITE.
     pub hierarchy: Option<Hierarchy>,

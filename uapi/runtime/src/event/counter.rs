@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use tilewright_protocol::{Access, Mapping};
 use tilewright_ring::{CounterSlots, GpuAddress};
 
-use crate::memory::{Allocation, Place, SharedPage, Space};
+use crate::memory::{Allocation, Exported, Place, SharedPage, Space};
 use crate::{Device, Result};
 
 /// A rising value in host memory, which one list's work writes.
@@ -15,16 +16,15 @@ pub(crate) struct Counter {
     slots: NonNull<CounterSlots>,
     /// The device that writes it.
     pub device: Device,
-    _storage: Storage,
+    storage: Storage,
 }
 
-#[expect(dead_code, reason = "held only to keep the slots mapped")]
 enum Storage {
     Doorbell(SharedPage),
     Pooled(Allocation),
 }
 
-// SAFETY: `slots` points to atomics, which `_storage` keeps mapped.
+// SAFETY: `slots` points to atomics, which `storage` keeps mapped.
 unsafe impl Send for Counter {}
 // SAFETY: as above.
 unsafe impl Sync for Counter {}
@@ -35,7 +35,7 @@ impl Counter {
         Arc::new(Self {
             slots: page.doorbell().counter().into(),
             device: device.clone(),
-            _storage: Storage::Doorbell(page),
+            storage: Storage::Doorbell(page),
         })
     }
 
@@ -48,14 +48,33 @@ impl Counter {
         Ok(Arc::new(Self {
             slots: NonNull::new(memory.pointer().cast()).expect("a mapping"),
             device: device.clone(),
-            _storage: Storage::Pooled(memory),
+            storage: Storage::Pooled(memory),
         }))
+    }
+
+    /// Lets other contexts read the word that takes `value`, through `card`'s session.
+    pub fn export(&self, card: usize, value: u64) -> Result<Exported> {
+        let start = self.slots.as_ptr().addr() as u64;
+        let mut exported = match &self.storage {
+            Storage::Doorbell(page) => page.chunk().export(
+                card,
+                start..start + 1,
+                Mapping::HOST_ALIGNMENT,
+                Access::Read,
+            )?,
+            Storage::Pooled(memory) => {
+                memory.never_reuse();
+                memory.export(card, Access::Read)?
+            }
+        };
+        exported.offset += CounterSlots::offset_of(value);
+        Ok(exported)
     }
 
     /// The caller has checked that this is no forked child.
     #[inline]
     pub fn slots(&self) -> &CounterSlots {
-        // SAFETY: `_storage` keeps the slots mapped, and they started zeroed.
+        // SAFETY: `storage` keeps the slots mapped, and they started zeroed.
         unsafe { self.slots.as_ref() }
     }
 

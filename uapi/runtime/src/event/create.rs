@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicU64;
 
 use super::{Event, Kind, Point, UserWord};
 use crate::error::ensure;
+use crate::ipc::ImportedPoint;
 use crate::memory::Place;
-use crate::{Context, Result, Span};
+use crate::{Context, IpcHandle, Result, Span};
 
 bitflags::bitflags! {
     /// The properties of an event. Bits 0 to 6 are those of `ze_event_counter_based_flag_t`.
@@ -112,6 +113,22 @@ impl Context {
     /// Makes a counter-based event with the given properties.
     pub fn event_with(&self, flags: EventFlags) -> Result<Event> {
         Ok(Event::new(self, flags.checked()?, Kind::CounterBased, None))
+    }
+
+    /// Makes an event that stays on the point that `handle` names. It can be waited for, but not
+    /// signalled; a later signal of the exporter's event takes a new handle.
+    ///
+    /// If the exporter ends before the point is reached, host waits fail. If a list waits for it,
+    /// this whole context is lost.
+    pub fn import_event(&self, handle: &IpcHandle) -> Result<Event> {
+        let point = Point::Imported(Arc::new(ImportedPoint::open(self, handle)?));
+        // With neither kind of list among its flags, none may signal it.
+        Ok(Event::new(
+            self,
+            EventFlags::IPC,
+            Kind::CounterBased,
+            Some(point),
+        ))
     }
 
     /// Makes a pool of `count` counter-based events. Flags, if any, must name a kind of list.

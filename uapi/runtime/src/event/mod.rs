@@ -20,8 +20,9 @@ pub(crate) use stamp::{Stamp, StampPage};
 pub use tag::Tag;
 
 use crate::error::ensure;
+use crate::ipc::ImportedPoint;
 use crate::memory::Allocation;
-use crate::{Buffer, Context, Device, ErrorKind, Result};
+use crate::{Buffer, Context, Device, ErrorKind, IpcHandle, Result};
 
 /// What a resettable event's word holds.
 pub(crate) const CLEAR: u32 = 0;
@@ -72,6 +73,7 @@ impl UserWord {
 pub(crate) enum Point {
     Counter { counter: Arc<Counter>, value: u64 },
     External(Arc<UserWord>),
+    Imported(Arc<ImportedPoint>),
 }
 
 /// A step of a recording that signals this event.
@@ -235,6 +237,7 @@ impl Event {
             (_, Some(Point::External(word))) => word.seen_by_host().ok_or_else(|| {
                 ErrorKind::NotHostVisible.because("the event's external storage has no host word")
             }),
+            (_, Some(Point::Imported(point))) => point.is_reached(),
             _ => Ok(true),
         }
     }
@@ -297,6 +300,7 @@ impl Event {
             (Kind::Aggregated { word, .. }, _) => (word.address, word.target),
             (_, Some(Point::Counter { counter, value })) => (counter.address(*value), *value),
             (_, Some(Point::External(word))) => (word.address, word.target),
+            (_, Some(Point::Imported(point))) => (point.address(), point.target),
             (_, None) => {
                 let text =
                     "the event has no point: it is not counter-based, or was never signalled";
@@ -305,6 +309,22 @@ impl Event {
         };
         let address = address.0;
         Ok(EventPoint { address, target })
+    }
+
+    /// A handle to its present point, for [`Context::import_event`]. It can be imported while the
+    /// list or recording that signalled the point lives, or this event still names the point.
+    pub fn export(&self) -> Result<IpcHandle> {
+        self.context().status()?;
+        ensure!(
+            self.flags().contains(EventFlags::IPC),
+            InvalidArgument,
+            "only an event made with IPC can be exported"
+        );
+        let Some(Point::Counter { counter, value }) = self.state().point.clone() else {
+            return Err(ErrorKind::InvalidArgument.because("only a counter-based event that a list of this context has signalled can be exported"));
+        };
+        let card = self.context().member(&counter.device)?.vram.card;
+        Ok(IpcHandle::of_event(counter.export(card, value)?, value))
     }
 
     /// The device whose list last signalled this counter-based event.

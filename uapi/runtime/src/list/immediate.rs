@@ -222,6 +222,11 @@ impl List {
             // The list's own earlier work comes first anyway.
             Some(Point::Counter { counter, .. }) if Arc::ptr_eq(counter, &self.queue.counter) => {}
             Some(Point::Counter { counter, value }) => self.queue.wait_for(counter, *value)?,
+            Some(Point::Imported(point)) => {
+                if let Some(word) = point.word_to_await(self.identity.member.vram.card)? {
+                    self.queue.lane.wait(word, point.target)?;
+                }
+            }
             Some(Point::External(word)) => {
                 self.identity.check_word(word)?;
                 self.queue.lane.wait(word.address, word.target)?;

@@ -105,7 +105,7 @@ impl Identity {
         ensure!(
             event.flags().contains(self.kind),
             InvalidArgument,
-            "this kind of list signals only events made with {:?}",
+            "this kind of list signals only events made with {:?}, and never an imported one",
             self.kind
         );
         Ok(())

@@ -1,14 +1,16 @@
 //! Memory as `control` hands it out: whole mappings.
 
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::ProtFlags;
-use tilewright_protocol::{Access, Control, Mapping, MemoryId, Purpose, TileSet};
+use tilewright_protocol::{Access, Control, Mapping, MemoryId, Purpose, ShareKey, TileSet};
 use tilewright_ring::GpuAddress;
 
+use super::Exported;
 use super::addresses::Addresses;
 use crate::error::ensure;
 use crate::{Error, ErrorKind, Result};
@@ -88,6 +90,50 @@ impl Chunk {
             chunk.names.push((card, name.map_err(Error::from_control)?));
         }
         Ok(chunk)
+    }
+
+    /// Another context's memory: the VRAM of `card`, or else its counters, for every card to read.
+    pub(super) fn import(
+        sessions: &Sessions,
+        addresses: Addresses,
+        key: ShareKey,
+        card: Option<usize>,
+    ) -> Result<Self> {
+        let (purpose, access, cards) = match card {
+            Some(card) => (Purpose::Data, Access::ReadWrite, card..card + 1),
+            None => (Purpose::Signalling, Access::Read, 0..sessions.len()),
+        };
+        let (mut chunk, mapping) = Self::unmapped(sessions, addresses, purpose);
+        for card in cards {
+            let import = sessions[card].import(key, Mapping { access, ..mapping });
+            chunk
+                .names
+                .push((card, import.map_err(Error::from_control)?.memory));
+        }
+        Ok(chunk)
+    }
+
+    /// Exports the pages, of `page` bytes, that the addresses `range` touch.
+    pub fn export(
+        &self,
+        card: usize,
+        range: Range<u64>,
+        page: u64,
+        access: Access,
+    ) -> Result<Exported> {
+        let (start, end) = (range.start - self.start().0, range.end - self.start().0);
+        let pages = start - start % page..end.max(start + 1).next_multiple_of(page);
+        let (_, name) = self
+            .names
+            .iter()
+            .find(|(owner, _)| *owner == card)
+            .expect("the card maps it");
+        let key = self.sessions[card].export(*name, pages.clone(), access);
+        Ok(Exported {
+            key: key.map_err(Error::from_control)?,
+            pages_bytes: pages.end - pages.start,
+            offset: start % page,
+        })
     }
 
     pub fn start(&self) -> GpuAddress {

@@ -5,8 +5,9 @@ mod chunk;
 mod pool;
 mod ranges;
 mod retirement;
+mod sharing;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use tilewright_protocol::{Control, Mapping, Purpose, QueueId, TileSet};
 use tilewright_ring::GpuAddress;
 
 pub(crate) use retirement::{DoorbellPage, QueueKey};
+pub(crate) use sharing::Exported;
 
 use crate::error::ensure;
 use crate::health::{Health, Patience};
@@ -90,13 +92,15 @@ struct Block {
 enum Source {
     /// The pooled chunk that starts here.
     Pool(u64),
-    Own(#[expect(dead_code, reason = "held only to be dropped")] Box<Chunk>),
+    Own(Box<Chunk>),
 }
 
 /// What needs a card to be released. Fields drop in this order.
 struct Holdings {
     retirement: Mutex<Retirement>,
     pools: Mutex<HashMap<Place, Pool>>,
+    /// The starts of pooled blocks that are not to go back to their pool.
+    never_reused: Mutex<HashSet<u64>>,
     heap: Arc<Heap>,
     sessions: Sessions,
 }
@@ -123,6 +127,7 @@ impl Space {
         let holdings = Holdings {
             retirement: Mutex::default(),
             pools: Mutex::default(),
+            never_reused: Mutex::default(),
             heap: Heap::new()?,
             sessions: sessions.into(),
         };
@@ -286,6 +291,7 @@ impl Space {
         for remains in reaped.remains {
             if let Remains::Block(block) = remains
                 && let Source::Pool(chunk) = block.source
+                && !self.holdings.never_reused.lock().remove(&block.range.start)
             {
                 let mut pools = self.holdings.pools.lock();
                 let unwanted = pools

@@ -26,6 +26,11 @@ impl Pool {
         Some((start, chunk))
     }
 
+    /// The chunk that starts at `start`.
+    pub fn chunk(&self, start: u64) -> &Chunk {
+        &self.chunks[&start]
+    }
+
     /// The size for a new chunk, if the first has `first` bytes.
     pub fn next_chunk_size(&self, first: u64) -> u64 {
         (first << self.chunks.len().min(16)).min(LARGEST_SHARED_CHUNK)

@@ -1,0 +1,94 @@
+//! The sockets that clients connect to. Their file permissions decide who may.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, chown};
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use tilewright_protocol::{Error, Result};
+
+use super::SocketConfig;
+
+const BACKLOG: i32 = 1024;
+
+/// A listening socket, whose file goes when it does.
+pub(super) struct Socket {
+    pub listener: UnixListener,
+    path: PathBuf,
+    inode: u64,
+}
+
+impl Socket {
+    /// A socket that a dead daemon left behind is no obstacle.
+    pub fn check(config: &SocketConfig) -> Result<()> {
+        let path = &config.path;
+        let refuse = |problem: &str| {
+            Err(Error::Failed(format!(
+                "cannot listen at {}: {problem}",
+                path.display()
+            )))
+        };
+        config.group_id()?;
+        if SocketAddr::from_pathname(path).is_err() || path.file_name().is_none() {
+            return refuse("a socket's path names a file, in at most 107 bytes");
+        }
+        match path.symlink_metadata() {
+            Ok(file) if !file.file_type().is_socket() => {
+                refuse("something else is there; choose another path")
+            }
+            Ok(_) => match UnixStream::connect(path) {
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(()),
+                _ => refuse("another daemon listens there; stop it, or choose another path"),
+            },
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// The socket is made under another name, so that it appears ready and with its permissions.
+    pub fn bind(config: &SocketConfig) -> Result<Self> {
+        Self::check(config)?;
+        let group = config.group_id()?;
+        let path = &config.path;
+        let draft = path.with_file_name(format!(".{:x}", std::process::id()));
+        Self::bind_as(&draft, path, group, config.mode()?).map_err(|error| {
+            let _ = fs::remove_file(&draft);
+            Error::Failed(format!(
+                "cannot listen at {}: {error}; run as root, or give --socket a short path in a folder of your own",
+                path.display()
+            ))
+        })
+    }
+
+    fn bind_as(draft: &Path, path: &Path, group: Option<u32>, mode: u32) -> io::Result<Self> {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let socket =
+            rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+        rustix::net::bind(&socket, &SocketAddrUnix::new(draft)?)?;
+        chown(draft, None, group)?;
+        fs::set_permissions(draft, Permissions::from_mode(mode))?;
+        // Until here, the umask's permissions let nobody in.
+        rustix::net::listen(&socket, BACKLOG)?;
+        let inode = draft.metadata()?.ino();
+        fs::rename(draft, path)?;
+        Ok(Self {
+            listener: socket.into(),
+            path: path.to_owned(),
+            inode,
+        })
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self
+            .path
+            .symlink_metadata()
+            .is_ok_and(|file| file.ino() == self.inode)
+        {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}

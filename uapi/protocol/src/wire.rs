@@ -1,0 +1,225 @@
+//! The messages between a client and the daemon, on a Unix stream socket.
+//!
+//! A message is its length, as 32 bits with the low byte first, and then that much JSON. At most
+//! one descriptor travels with it. The client sends [`Request::Hello`] first, may then open one
+//! session, and gets one reply to each request.
+
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::status::Status;
+use crate::{
+    Access, CardInfo, ClockSample, Import, ImportedWord, Mapping, MemoryId, QueueId, QueueRequest,
+    ShareKey, TileSet,
+};
+
+/// Raised when any message changes. The greeting and its refusal keep their form.
+pub const VERSION: u32 = 1;
+/// The largest request, in bytes.
+pub const LARGEST_REQUEST: usize = 1024;
+/// The largest reply, in bytes.
+pub const LARGEST_REPLY: usize = 4 << 20;
+
+/// A message to the daemon. Those not described are the calls of [`Control`](crate::Control).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[allow(missing_docs, reason = "the trait describes the calls")]
+pub enum Request {
+    /// Answered by [`Reply::Cards`].
+    Hello {
+        version: u32,
+    },
+    /// Answered by [`Reply::Status`].
+    Status,
+    /// Opens the session, on one of the cards of the greeting. The reply brings a socket on which
+    /// each byte is an interrupt, and whose end is the session's loss.
+    Open {
+        card: u32,
+    },
+    /// Fails if the session is lost.
+    Check,
+    Allocate {
+        mapping: Mapping,
+        tiles: TileSet,
+    },
+    /// Brings the memfd.
+    MapHost {
+        mapping: Mapping,
+    },
+    Free {
+        memory: MemoryId,
+    },
+    Export {
+        memory: MemoryId,
+        part: Range<u64>,
+        access: Access,
+    },
+    Import {
+        key: ShareKey,
+        mapping: Mapping,
+    },
+    HasReached(ImportedWord),
+    DependOn(ImportedWord),
+    FreeVram {
+        tile: u32,
+    },
+    CreateQueue(QueueRequest),
+    WakeQueue {
+        queue: QueueId,
+    },
+    DestroyQueue {
+        queue: QueueId,
+    },
+    SampleClocks {
+        tile: u32,
+    },
+}
+
+/// The answer to a request that succeeded. The daemon sends a [`Result`](crate::Result) of this.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "each is what its request's call returns")]
+pub enum Reply {
+    Done,
+    /// The cards and tiles that the client is granted.
+    Cards(Vec<CardInfo>),
+    Status(Status),
+    Memory(MemoryId),
+    Key(ShareKey),
+    Import(Import),
+    Reached(bool),
+    Bytes(u64),
+    Queue(QueueId),
+    Clocks(ClockSample),
+}
+
+/// Sends one message. A peer that has gone is an error, never a signal.
+pub fn send(
+    socket: &UnixStream,
+    message: &impl Serialize,
+    descriptor: Option<BorrowedFd<'_>>,
+) -> io::Result<()> {
+    let body = serde_json::to_vec(message)?;
+    let frame = [&(body.len() as u32).to_le_bytes()[..], &body].concat();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    if descriptor.is_some() {
+        ancillary.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
+    }
+    let mut rest = &frame[..];
+    while !rest.is_empty() {
+        let sent = retry_on_intr(|| {
+            sendmsg(
+                socket,
+                &[IoSlice::new(rest)],
+                &mut ancillary,
+                SendFlags::NOSIGNAL,
+            )
+        })?;
+        ancillary.clear();
+        rest = &rest[sent..];
+    }
+    Ok(())
+}
+
+/// Receives one message of at most `largest` bytes, all of it within `timeout`.
+pub fn receive<T: DeserializeOwned>(
+    socket: &UnixStream,
+    largest: usize,
+    timeout: Option<Duration>,
+) -> io::Result<(T, Option<OwnedFd>)> {
+    let deadline = timeout.map(|timeout| Instant::now() + timeout);
+    let mut descriptor = None;
+    let mut length = [0; 4];
+    fill(socket, &mut length, &mut descriptor, deadline)?;
+    let length = u32::from_le_bytes(length) as usize;
+    if length > largest {
+        return Err(malformed(format!(
+            "it has {length} bytes, and the limit is {largest}"
+        )));
+    }
+    let mut body = vec![0; length];
+    fill(socket, &mut body, &mut descriptor, deadline)?;
+    Ok((
+        serde_json::from_slice(&body).map_err(malformed)?,
+        descriptor,
+    ))
+}
+
+fn malformed(problem: impl ToString) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, problem.to_string())
+}
+
+fn fill(
+    socket: &UnixStream,
+    mut buffer: &mut [u8],
+    descriptor: &mut Option<OwnedFd>,
+    deadline: Option<Instant>,
+) -> io::Result<()> {
+    while !buffer.is_empty() {
+        if let Some(deadline) = deadline {
+            await_data(socket, deadline)?;
+        }
+        // The kernel closes what does not fit, and the buffer what is not taken.
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+        let received = retry_on_intr(|| {
+            recvmsg(
+                socket,
+                &mut [IoSliceMut::new(buffer)],
+                &mut ancillary,
+                RecvFlags::CMSG_CLOEXEC,
+            )
+        })?;
+        for message in ancillary.drain() {
+            let RecvAncillaryMessage::ScmRights(descriptors) = message else {
+                continue;
+            };
+            for next in descriptors {
+                if descriptor.replace(next).is_some() {
+                    return Err(malformed("it brings more than one descriptor"));
+                }
+            }
+        }
+        if received.bytes == 0 {
+            return Err(io::Error::new(
+                ErrorKind::UnexpectedEof,
+                "the connection ended",
+            ));
+        }
+        buffer = &mut buffer[received.bytes..];
+    }
+    Ok(())
+}
+
+/// Data that is there counts even after the deadline, so a busy receiver blames nobody.
+fn await_data(socket: &UnixStream, deadline: Instant) -> io::Result<()> {
+    loop {
+        let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()))
+            .map_err(malformed)?;
+        match poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&left)) {
+            Ok(0) => {
+                return Err(io::Error::new(
+                    ErrorKind::TimedOut,
+                    "it did not come in time",
+                ));
+            }
+            Ok(_) => return Ok(()),
+            Err(Errno::INTR) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+}
