@@ -1,8 +1,9 @@
-// Runs Intel's runtime on the model's engines as a Max 1550 with TILES tiles, and records it.
+// Runs Intel's runtime on the model's engines as a Max 1550 with TILES tiles, or as a B580 if
+// CARD is b580.
 //
-// No stock kernel binds that card, so this library, preloaded, answers in place of xe's ioctls
-// (Linux include/uapi/drm/xe_drm.h). The library in engines/ executes the batches and writes them
-// to the file that TRACE names, in the format of the model's traces.
+// No stock kernel binds a Max 1550, and a guest is no place to measure speed. So this library,
+// preloaded, answers in place of xe's ioctls (Linux include/uapi/drm/xe_drm.h). The library in
+// engines/ executes the batches. If TRACE names a file, they go there in the model's format.
 #define _GNU_SOURCE
 #include <drm/xe_drm.h>
 #include <errno.h>
@@ -21,12 +22,16 @@
 #define FAIL(...) (fprintf(stderr, __VA_ARGS__), fputc('\n', stderr), abort())
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 
-enum { DEVICE_ID = 0x0bd5, REVISION = 0x2f, ADDRESS_BITS = 57, XE_CORES = 64, PAGE = 64 << 10, MAX_TILES = 2 };
+enum { PAGE = 64 << 10, MAX_TILES = 2 };
 #define MEMORY (16ull << 30)
-static const uint64_t ADDRESS_MASK = (1ull << ADDRESS_BITS) - 1;
+
+// Only cards since Meteor Lake report the version of their graphics IP.
+static const struct card {
+    uint32_t device_id, revision, ip_major, ip_minor, address_bits, slices, xe_cores;
+} MAX_1550 = {0x0bd5, 0x2f, 0, 0, 57, 8, 64}, B580 = {0xe20b, 0, 20, 1, 48, 5, 20}, *card;
 
 // See engines/src/lib.rs.
-struct gpu *gpu_create(uint32_t tiles, uint32_t xe_cores, const char *trace);
+struct gpu *gpu_create(bool battlemage, uint32_t tiles, uint32_t xe_cores, const char *trace);
 uint32_t gpu_create_space(struct gpu *gpu);
 void gpu_bind(struct gpu *gpu, uint32_t space, uint64_t address, uint64_t bytes, void *memory, bool vram);
 uint32_t gpu_create_queue(struct gpu *gpu, uint32_t space, uint32_t tile, bool copy);
@@ -64,9 +69,10 @@ static void report_work_groups(void) {
 static int open_node(void) {
     if (node < 0) {
         tiles = getenv("TILES") ? atoi(getenv("TILES")) : 1;
-        if (!getenv("TRACE") || tiles < 1 || tiles > MAX_TILES)
-            FAIL("TRACE must name a file, and TILES be from 1 to %d", MAX_TILES);
-        gpu = gpu_create(tiles, XE_CORES, getenv("TRACE"));
+        if (tiles < 1 || tiles > MAX_TILES)
+            FAIL("TILES must be from 1 to %d", MAX_TILES);
+        card = getenv("CARD") && !strcmp(getenv("CARD"), "b580") ? &B580 : &MAX_1550;
+        gpu = gpu_create(card == &B580, tiles, card->xe_cores, getenv("TRACE"));
         node = memfd_create("xe-recorder", 0);
         // Pointers serve as physical addresses, so those of VRAM need the alignment of its pages.
         char *room = mmap(NULL, MEMORY + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -121,7 +127,9 @@ static int answer(struct drm_xe_device_query *query, const void *data, size_t by
         answer(query, list, 8 + list[0] * sizeof *items);                                          \
     })
 
-#define GT(tile) {.tile_id = tile, .gt_id = tile, .reference_clock = 19200000, .near_mem_regions = 2 << tile, .far_mem_regions = 1}
+#define GT(tile)                                                                                   \
+    {.tile_id = tile, .gt_id = tile, .reference_clock = 19200000, .near_mem_regions = 2 << tile,   \
+     .far_mem_regions = 1, .ip_ver_major = card->ip_major, .ip_ver_minor = card->ip_minor}
 #define VRAM(tile)                                                                                 \
     {.mem_class = DRM_XE_MEM_REGION_CLASS_VRAM, .instance = 1 + tile, .min_page_size = PAGE,       \
      .total_size = MEMORY, .cpu_visible_size = MEMORY}
@@ -130,22 +138,24 @@ static int answer(struct drm_xe_device_query *query, const void *data, size_t by
 static int query_device(struct drm_xe_device_query *query) {
     // Key, length and value: slices, Xe cores, EUs and threads, by their old keys and their new,
     // and local memory (compute-runtime shared/source/os_interface/linux/system_info.h).
-    static const uint32_t hwconfig[][3] = {
-        {1, 1, 8}, {2, 1, XE_CORES}, {3, 1, 8}, {15, 1, 8}, {70, 1, XE_CORES}, {71, 1, 8}, {73, 1, 128},
+    const uint32_t hwconfig[][3] = {
+        {1, 1, card->slices}, {2, 1, card->xe_cores}, {3, 1, 8}, {15, 1, 8}, {70, 1, card->xe_cores}, {71, 1, 8}, {73, 1, 128},
     };
-    static const struct {
+    const uint64_t cores = UINT64_MAX >> (64 - card->xe_cores);
+    const struct {
         uint16_t gt, type;
         uint32_t bytes;
         uint64_t mask;
     } topology[] = {
-        {0, DRM_XE_TOPO_DSS_COMPUTE, 8, UINT64_MAX},
+        {0, DRM_XE_TOPO_DSS_COMPUTE, 8, cores},
         {0, DRM_XE_TOPO_SIMD16_EU_PER_DSS, 8, 0xff},
-        {1, DRM_XE_TOPO_DSS_COMPUTE, 8, UINT64_MAX},
+        {1, DRM_XE_TOPO_DSS_COMPUTE, 8, cores},
         {1, DRM_XE_TOPO_SIMD16_EU_PER_DSS, 8, 0xff},
     };
     switch (query->query) {
     case DRM_XE_DEVICE_QUERY_CONFIG:
-        return ANSWER_LIST(uint64_t, 0, DEVICE_ID | REVISION << 16, DRM_XE_QUERY_CONFIG_FLAG_HAS_VRAM, PAGE, ADDRESS_BITS, 2);
+        return ANSWER_LIST(uint64_t, 0, card->device_id | card->revision << 16, DRM_XE_QUERY_CONFIG_FLAG_HAS_VRAM, PAGE,
+                           card->address_bits, 2);
     case DRM_XE_DEVICE_QUERY_GT_LIST:
         return ANSWER_LIST(struct drm_xe_gt, 1, GT(0), GT(1));
     case DRM_XE_DEVICE_QUERY_MEM_REGIONS:
@@ -169,7 +179,7 @@ static void bind(uint32_t vm, const struct drm_xe_vm_bind_op *operation) {
         memory = (char *)(uintptr_t)operation->userptr;
     else if (operation->op != DRM_XE_VM_BIND_OP_UNMAP)
         FAIL("bind operation %u is not implemented", operation->op);
-    gpu_bind(gpu, vm, operation->addr & ADDRESS_MASK, operation->range, memory, in_vram[operation->obj]);
+    gpu_bind(gpu, vm, operation->addr % (1ull << card->address_bits), operation->range, memory, in_vram[operation->obj]);
 }
 
 static int bind_all(const struct drm_xe_vm_bind *request) {

@@ -87,6 +87,8 @@ pub enum TraceEvent {
         /// As many dwords as the walker declares, or none if they are unmapped.
         dwords: Vec<u32>,
     },
+    /// The tile's counters when the walker that was traced just before was fetched.
+    Totals(Counters),
 }
 
 /// Running totals for one tile. They count work; they say nothing about a card's speed.

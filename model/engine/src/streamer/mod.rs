@@ -362,6 +362,7 @@ impl Streamer {
                     context,
                     dwords,
                 });
+                port.card.trace(TraceEvent::Totals(port.tile.counters));
             }
         }
     }

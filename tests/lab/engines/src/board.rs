@@ -30,17 +30,18 @@ pub fn allocate_pages(count: u64) -> u64 {
 pub struct Board {
     ggtt: Vec<u64>,
     started: Instant,
-    trace: BufWriter<File>,
+    trace: Option<BufWriter<File>>,
 }
 
 impl Board {
-    pub fn new(trace: &str) -> Self {
-        let file =
-            File::create(trace).unwrap_or_else(|error| fail(format_args!("{trace}: {error}")));
+    pub fn new(trace: Option<&str>) -> Self {
+        let create = |path| {
+            File::create(path).unwrap_or_else(|error| fail(format_args!("{path}: {error}")))
+        };
         let mut board = Self {
             ggtt: vec![0],
             started: Instant::now(),
-            trace: BufWriter::new(file),
+            trace: trace.map(create).map(BufWriter::new),
         };
         board.record(&serde_json::json!({ "version": 1 }));
         board
@@ -56,11 +57,15 @@ impl Board {
     }
 
     fn record(&mut self, line: &serde_json::Value) {
-        writeln!(self.trace, "{line}").unwrap_or_else(|error| fail(error));
+        if let Some(trace) = &mut self.trace {
+            writeln!(trace, "{line}").unwrap_or_else(|error| fail(error));
+        }
     }
 
     pub fn flush(&mut self) {
-        self.trace.flush().unwrap_or_else(|error| fail(error));
+        if let Some(trace) = &mut self.trace {
+            trace.flush().unwrap_or_else(|error| fail(error));
+        }
     }
 }
 
@@ -106,7 +111,7 @@ unsafe impl Card for Board {
     }
 
     fn tracing(&self) -> bool {
-        true
+        self.trace.is_some()
     }
 
     fn trace(&mut self, event: TraceEvent) {

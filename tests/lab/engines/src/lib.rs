@@ -1,6 +1,6 @@
-//! The model's PVC engines, for `xe-recorder.c` to run Intel's runtime on.
+//! The model's PVC and Battlemage engines, for `xe-recorder.c` to run Intel's runtime on.
 //!
-//! No stock kernel binds a Max 1550, so this does the part of xe and GuC that lies below xe's
+//! This does the part of xe and GuC that lies below xe's
 //! ioctls: page tables, contexts and scheduling. It runs in the runtime's own process, and a
 //! physical address is simply a pointer. The first violation or fault ends the process.
 
@@ -39,17 +39,18 @@ pub struct Gpu {
     next: usize,
 }
 
-/// Makes a card that records into the file `trace`.
+/// Makes a card that records into the file `trace`, unless that is null.
 ///
 /// # Safety
 ///
-/// `trace` must be a C string. The card must be used by one thread at a time.
+/// `trace` must be null or a C string. The card must be used by one thread at a time.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpu_create(tiles: u32, xe_cores: u32, trace: *const c_char) -> Box<Gpu> {
+pub unsafe extern "C" fn gpu_create(battlemage: bool, tiles: u32, xe_cores: u32, trace: *const c_char) -> Box<Gpu> {
     // SAFETY: the caller passes a C string.
-    let mut board = Board::new(&unsafe { CStr::from_ptr(trace) }.to_string_lossy());
+    let trace = (!trace.is_null()).then(|| unsafe { CStr::from_ptr(trace) }.to_string_lossy());
+    let mut board = Board::new(trace.as_deref());
     let platform = Platform {
-        generation: Generation::Pvc,
+        generation: if battlemage { Generation::Bmg } else { Generation::Pvc },
         engines: vec![COPY, COMPUTE],
         xe_cores,
         eus_per_core: 8,

@@ -52,6 +52,8 @@ pub enum Event {
     Command(Command),
     /// The walker before this event has this indirect data.
     Payload { dwords: Vec<u32> },
+    /// The tile's counters, which only `cargo xtask speed` reads.
+    Totals {},
 }
 
 /// An executed command.
