@@ -4,13 +4,18 @@
 //
 // A round appends COUNT operations behind a closed gate, opens the gate and waits. Only the
 // appends are measured, so the card is still, and a driver that waited for it would never return.
-// Each argument gives one line with the median of the thread's nanoseconds for an operation. Under
-// callgrind, each round after the warm-up also gives one dump.
+// Each argument gives one line: the median of the thread's nanoseconds for an operation, and the
+// share of operations that made a system call. Under callgrind those mean nothing, and each of the
+// ROUNDS gives a dump.
+#define _GNU_SOURCE
 #include <level_zero/ze_api.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
 #include <valgrind/callgrind.h>
@@ -267,6 +272,55 @@ static double thread_nanoseconds(void) {
     return now.tv_sec * 1e9 + now.tv_nsec;
 }
 
+// While this is BLOCK, a system call raises SIGSYS instead (Linux
+// Documentation/admin-guide/syscall-user-dispatch.rst).
+static volatile char dispatch = SYSCALL_DISPATCH_FILTER_ALLOW;
+
+static void allow_and_repeat_system_call(int signal, siginfo_t *call, void *interrupted) {
+    (void)signal;
+    enum { SYSCALL_INSTRUCTION_BYTES = 2 };
+    greg_t *registers = ((ucontext_t *)interrupted)->uc_mcontext.gregs;
+    dispatch = SYSCALL_DISPATCH_FILTER_ALLOW;
+    registers[REG_RIP] -= SYSCALL_INSTRUCTION_BYTES;
+    registers[REG_RAX] = call->si_syscall;
+}
+
+// A round appends in one of these three ways, each of which returns a sum over its operations.
+typedef double appender(void (*append)(uint32_t), uint32_t count);
+
+static double count_system_callers(void (*append)(uint32_t), uint32_t count) {
+    struct sigaction action = {.sa_sigaction = allow_and_repeat_system_call, .sa_flags = SA_SIGINFO};
+    if (sigaction(SIGSYS, &action, NULL) || prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, 0, 0, &dispatch))
+        FAIL("cannot watch system calls, which needs Linux 5.11");
+    uint32_t callers = 0;
+    for (uint32_t turn = 0; turn < count; turn++) {
+        dispatch = SYSCALL_DISPATCH_FILTER_BLOCK;
+        append(turn);
+        callers += dispatch == SYSCALL_DISPATCH_FILTER_ALLOW;
+        dispatch = SYSCALL_DISPATCH_FILTER_ALLOW;
+    }
+    prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_OFF, 0, 0, 0);
+    return callers;
+}
+
+static double take_time(void (*append)(uint32_t), uint32_t count) {
+    double start = thread_nanoseconds();
+    for (uint32_t turn = 0; turn < count; turn++)
+        append(turn);
+    return thread_nanoseconds() - start;
+}
+
+static double dump_instructions(void (*append)(uint32_t), uint32_t count) {
+    CALLGRIND_START_INSTRUMENTATION;
+    CALLGRIND_TOGGLE_COLLECT;
+    for (uint32_t turn = 0; turn < count; turn++)
+        append(turn);
+    CALLGRIND_TOGGLE_COLLECT;
+    CALLGRIND_DUMP_STATS;
+    CALLGRIND_STOP_INSTRUMENTATION;
+    return 0;
+}
+
 static void clear_results(void) {
     memset(staged, 0, BYTES);
     for (int i = 0; i < SUMS; i++)
@@ -275,7 +329,7 @@ static void clear_results(void) {
         *heap_tags[i] = *host_tags[i] = 0;
 }
 
-static double run_round(const struct operation *operation, uint32_t count, bool counted) {
+static double run_round(const struct operation *operation, uint32_t count, appender *append_all) {
     clear_results();
     set_arguments(kernels[0], 0, sums[0]);
     ZE(zeEventHostReset(gate));
@@ -285,19 +339,7 @@ static double run_round(const struct operation *operation, uint32_t count, bool 
         operation->prepare(count);
     }
 
-    double start = thread_nanoseconds();
-    if (counted) {
-        CALLGRIND_START_INSTRUMENTATION;
-        CALLGRIND_TOGGLE_COLLECT;
-    }
-    for (uint32_t turn = 0; turn < count; turn++)
-        operation->append(turn);
-    if (counted) {
-        CALLGRIND_TOGGLE_COLLECT;
-        CALLGRIND_DUMP_STATS;
-        CALLGRIND_STOP_INSTRUMENTATION;
-    }
-    double spent = thread_nanoseconds() - start;
+    double sum = append_all(operation->append, count);
 
     if (zeCommandListHostSynchronize(*operation->list, 0) != ZE_RESULT_NOT_READY)
         FAIL("%s: the gate did not hold the list", operation->name);
@@ -306,7 +348,7 @@ static double run_round(const struct operation *operation, uint32_t count, bool 
     if (!operation->happened(count))
         FAIL("%s: the results are wrong", operation->name);
     ZE(zeCommandListHostSynchronize(copy, PATIENCE));
-    return spent / count;
+    return sum / count;
 }
 
 static int ascending(const void *a, const void *b) {
@@ -326,18 +368,26 @@ static void measure(const char *request) {
         create_buffers(operation->crowd);
 
     // Drivers keep the buffers that a round needed. A longer one leaves enough for any alignment.
-    run_round(operation, count + (count < 2000 ? count : 2000), false);
+    run_round(operation, count + (count < 2000 ? count : 2000), take_time);
     double nanoseconds[MAX_ROUNDS];
     for (uint32_t round = 0; round < rounds; round++)
-        nanoseconds[round] = run_round(operation, count, true);
+        nanoseconds[round] = run_round(operation, count, RUNNING_ON_VALGRIND ? dump_instructions : take_time);
     qsort(nanoseconds, rounds, sizeof *nanoseconds, ascending);
-    printf("nanoseconds %.1f\n", nanoseconds[rounds / 2]);
+    double callers = RUNNING_ON_VALGRIND ? 0 : run_round(operation, count, count_system_callers);
+    printf("result %.1f %g\n", nanoseconds[rounds / 2], callers);
     fflush(stdout);
+}
+
+static void yield(uint32_t turn) {
+    (void)turn;
+    sched_yield();
 }
 
 int main(int count, char **arguments) {
     if (count < 3)
         FAIL("usage: ze-speed MODULE OPERATION:COUNT:ROUNDS...");
+    if (!RUNNING_ON_VALGRIND && count_system_callers(yield, 1) != 1)
+        FAIL("a system call went unnoticed");
     open_device(arguments[1]);
     check_launch_is_submitted();
     for (int i = 2; i < count; i++)

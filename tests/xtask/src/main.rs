@@ -5,6 +5,7 @@ mod intel;
 mod kernels;
 mod lab;
 mod process;
+mod speed;
 mod workspace;
 
 use std::path::PathBuf;
@@ -31,6 +32,8 @@ enum Task {
     /// Check the driver and the model against outside software, in QEMU
     #[command(subcommand)]
     Lab(lab::Task),
+    /// Measure the host's cost of Level Zero calls, beside that of Intel's runtime
+    Speed(speed::Options),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         Task::CheckResults(options) => kernels::results::check(&options),
         Task::RunOnPocl { source, results } => kernels::pocl::run(&source, &results),
         Task::Lab(task) => task.run(),
+        Task::Speed(options) => speed::run(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -35,6 +35,12 @@ pub fn build_library(package: &str) -> Result<PathBuf> {
     Ok(target().join(format!("debug/lib{}.so", package.replace('-', "_"))))
 }
 
+/// Builds a package's shared library, which is called `name`, as users get it.
+pub fn build_release_library(package: &str, name: &str) -> Result<PathBuf> {
+    cargo_build(&["--release", "--package", package, "--lib"])?;
+    Ok(target().join(format!("release/lib{name}.so")))
+}
+
 fn cargo_build(what: &[&str]) -> Result<()> {
     let cargo = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
     output(

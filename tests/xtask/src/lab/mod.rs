@@ -11,7 +11,7 @@ mod model;
 mod report;
 mod runtime;
 mod shell;
-mod software;
+pub mod software;
 mod trace;
 mod vfio;
 mod xe;

@@ -98,6 +98,16 @@ pub fn intel_runtime_on_recorder(program: &str, tiles: u32) -> Result<Command> {
     Ok(command)
 }
 
+/// One of our clients on the host, with the stock loader and the driver in `library`.
+pub fn client_on_driver(program: &str, library: &Path) -> Result<Command> {
+    let root = debian::install(Suite::SID, INTEL_RUNTIME)?;
+    let mut command = root.loader();
+    command
+        .env("ZE_ENABLE_ALT_DRIVERS", library)
+        .arg(client(&root, program)?);
+    Ok(command)
+}
+
 fn client(root: &Root, name: &str) -> Result<PathBuf> {
     let loader = root.libraries().join("libze_loader.so.1");
     compile(
