@@ -1,6 +1,6 @@
 //! Xe2 programs from `tests/programs`, for what the compiler does not emit.
 
-use tilewright_model_eu::{Dispatch, Eu, Generation, StateBases, Status, WorkGroup};
+use tilewright_model_eu::{Cause, Dispatch, Eu, Generation, StateBases, Status, WorkGroup};
 
 use crate::rig::Ram;
 use crate::words;
@@ -9,7 +9,7 @@ const OUTPUT_BYTES: usize = 1024;
 
 /// Runs a thread for each of `inputs`, which goes in r2, and returns the output. r1 holds its
 /// address, and binding table entry 0 shows it as 10 × 3 bytes with a pitch of 16.
-fn run(code: &[u8], dispatch_mask: u32, inputs: &[[u32; 16]]) -> Vec<u8> {
+fn try_run(code: &[u8], dispatch_mask: u32, inputs: &[[u32; 16]]) -> Result<Vec<u8>, Cause> {
     let mut ram = Ram::new();
     let output = ram.reserve(OUTPUT_BYTES);
     let surface = [
@@ -44,9 +44,38 @@ fn run(code: &[u8], dispatch_mask: u32, inputs: &[[u32; 16]]) -> Vec<u8> {
     }
     let progress = Eu::new(Generation::Xe2)
         .run(&mut group, &mut ram, 10_000)
-        .unwrap();
+        .map_err(|error| error.cause)?;
     assert_eq!(progress.status, Status::Ended);
-    ram.bytes(output, OUTPUT_BYTES).to_vec()
+    Ok(ram.bytes(output, OUTPUT_BYTES).to_vec())
+}
+
+fn run(code: &[u8], dispatch_mask: u32, inputs: &[[u32; 16]]) -> Vec<u8> {
+    try_run(code, dispatch_mask, inputs).unwrap()
+}
+
+#[test]
+fn malformed_messages_break_named_rules() {
+    let (barrier, atomic, block, no_data) = (0, 1, 2, 3);
+    let cases = [
+        (barrier, 0x0101_0000, None),
+        (barrier, 0x0202_0000, Some("barrier-count")),
+        (barrier, 0x0100_0000, Some("barrier-count")),
+        (atomic, 4, None),
+        (atomic, 2, Some("misaligned-access")),
+        (block, 4, None),
+        (block, 2, Some("misaligned-access")),
+        (no_data, 0, Some("message-payload")),
+    ];
+    for (message, argument, expected) in cases {
+        let mut input = [0; 16];
+        input[..2].copy_from_slice(&[message, argument]);
+        let broken = match try_run(include_bytes!("../programs/bad_messages.bin"), 1, &[input]) {
+            Ok(_) => None,
+            Err(Cause::Violation { rule, .. }) => Some(rule),
+            Err(other) => panic!("{other}"),
+        };
+        assert_eq!(broken, expected, "message {message}, {argument:#x}");
+    }
 }
 
 #[test]
