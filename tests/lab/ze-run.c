@@ -2,7 +2,7 @@
 //
 //   MODULE KERNEL --groups X,Y,Z --group-size X,Y,Z ARGUMENT...
 //
-// where an argument is in:FILE, inout:FILE, local:BYTES, u32:N, u64:N or bytes:HEX. Buffers move on
+// where an argument is in:FILE, inout:FILE, local:BYTES or bytes:HEX. Buffers move on
 // a copy engine and the kernel runs on a compute engine; only counter-based events order the two,
 // and the host waits once, for the last download.
 #include <level_zero/ze_api.h>
@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define MAX_ARGUMENTS 64
+#define MAX_LINE 16384
 #define TIMEOUT_NS 240000000000ull
 
 #define FAIL(...) (fprintf(stderr, __VA_ARGS__), fputc('\n', stderr), exit(1))
@@ -131,14 +132,11 @@ static struct buffer set_argument(const struct gpu *gpu, ze_kernel_handle_t kern
     } else if (!strcmp(kind, "local")) {
         ZE(zeKernelSetArgumentValue(kernel, index, strtoull(text, NULL, 0), NULL));
     } else if (!strcmp(kind, "bytes")) {
-        unsigned char value[256];
+        unsigned char value[MAX_LINE / 2];
         size_t size = 0;
-        while (size < sizeof value && sscanf(text + 2 * size, "%2hhx", &value[size]) == 1)
+        while (sscanf(text + 2 * size, "%2hhx", &value[size]) == 1)
             size++;
         ZE(zeKernelSetArgumentValue(kernel, index, size, value));
-    } else if (!strcmp(kind, "u32") || !strcmp(kind, "u64")) {
-        uint64_t value = strtoull(text, NULL, 0);
-        ZE(zeKernelSetArgumentValue(kernel, index, atoi(kind + 1) / 8, &value));
     } else {
         FAIL("bad argument %s", kind);
     }
@@ -205,9 +203,12 @@ static void launch(struct gpu *gpu, char *line) {
 int main(void) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     struct gpu gpu = open_gpu();
-    char line[4096];
+    char line[MAX_LINE];
     while (fgets(line, sizeof line, stdin)) {
-        line[strcspn(line, "\n")] = 0;
+        char *end = strchr(line, '\n');
+        if (!end)
+            FAIL("a launch must be one line of under %d bytes", MAX_LINE);
+        *end = 0;
         launch(&gpu, line);
     }
     ZE(zeEventDestroy(gpu.uploaded));

@@ -21,11 +21,6 @@ pub struct Launch<'a> {
 }
 
 impl Launch<'_> {
-    /// Whether `tilewright run` has a notation for each argument: it has none for a structure.
-    pub fn fits_the_command(&self) -> bool {
-        !self.words.iter().any(|word| word.starts_with("bytes:"))
-    }
-
     /// Compares the output files' contents, joined, with PoCL's results.
     pub fn check(&self, mut bytes: &[u8]) -> Result<()> {
         let wanted: usize = self.expected.iter().map(Vec::len).sum();
@@ -97,7 +92,7 @@ fn write_source<'a>(source: &'a Source, family: Family, folder: &Path) -> Result
                     format!("{}:{file}", if buffer.is_output { "inout" } else { "in" })
                 }
                 Argument::Local(bytes) => format!("local:{bytes}"),
-                Argument::Value(bytes) => scalar(bytes),
+                Argument::Value(bytes) => value(bytes),
             });
         }
         launches.push(Launch {
@@ -115,14 +110,8 @@ fn write_source<'a>(source: &'a Source, family: Family, folder: &Path) -> Result
     })
 }
 
-fn scalar(bytes: &[u8]) -> String {
-    if let Ok(bytes) = bytes.try_into() {
-        format!("u32:{}", u32::from_le_bytes(bytes))
-    } else if let Ok(bytes) = bytes.try_into() {
-        format!("u64:{}", u64::from_le_bytes(bytes))
-    } else {
-        bytes.iter().fold("bytes:".to_owned(), |text, byte| {
-            format!("{text}{byte:02x}")
-        })
-    }
+fn value(bytes: &[u8]) -> String {
+    bytes.iter().fold("bytes:".to_owned(), |text, byte| {
+        format!("{text}{byte:02x}")
+    })
 }

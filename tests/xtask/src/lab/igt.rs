@@ -31,7 +31,7 @@ const TRIES_IF_TIMED: usize = 8;
 
 /// What to run on one card.
 pub struct Plan {
-    /// All subtests of these programs run, but for those in `tests/lab/CARD/igt-left-out.txt`.
+    /// All subtests of these programs run, but for those in `tests/lab/igt-left-out.txt`.
     pub programs: &'static [&'static str],
     /// The fewest subtests that must pass.
     pub at_least: usize,
@@ -41,7 +41,7 @@ pub struct Plan {
 pub fn run(card: &'static str, plan: &Plan, only: &[String], report: &mut Report) -> Result<()> {
     let mut image = software::xe()?;
     software::add_igt(&mut image, plan.programs.iter().copied())?;
-    let mut left_out = List::load(&format!("{}/igt-left-out.txt", card))?;
+    let mut left_out = List::load("igt-left-out.txt", card)?;
     let mut bench = Bench {
         card,
         image,

@@ -1,7 +1,8 @@
 //! A committed list of exceptions, each with its reason.
 //!
 //! A reason starts at the margin and may run over several lines; the indented lines after it are
-//! the patterns that it excuses. In a pattern, `*` stands for any text. `#` starts a comment line.
+//! what it excuses, each as `CARD... | PATTERN`. In a pattern, `*` stands for any text. `#` starts a
+//! comment line.
 
 use std::fs;
 
@@ -22,15 +23,15 @@ struct Entry {
 }
 
 impl List {
-    /// Reads `tests/lab/NAME`.
-    pub fn load(name: &str) -> Result<Self> {
+    /// Reads one card's entries in `tests/lab/NAME`.
+    pub fn load(name: &str, card: &str) -> Result<Self> {
         let name = format!("tests/lab/{name}");
         let text = fs::read_to_string(workspace::root().join(&name))
             .with_context(|| format!("cannot read {name}"))?;
-        Self::parse(name, &text)
+        Self::parse(name, &text, card)
     }
 
-    fn parse(name: String, text: &str) -> Result<Self> {
+    fn parse(name: String, text: &str, card: &str) -> Result<Self> {
         let mut entries = Vec::new();
         let mut reason = Vec::new();
         let mut reason_is_complete = false;
@@ -46,11 +47,16 @@ impl List {
                     "{name}:{number}: this entry has no reason above it"
                 );
                 reason_is_complete = true;
-                entries.push(Entry {
-                    pattern: line.trim().to_owned(),
-                    reason: reason.join(" "),
-                    used: false,
-                });
+                let (cards, pattern) = line
+                    .split_once('|')
+                    .with_context(|| format!("{name}:{number}: expected CARD... | PATTERN"))?;
+                if cards.split_whitespace().any(|listed| listed == card) {
+                    entries.push(Entry {
+                        pattern: pattern.trim().to_owned(),
+                        reason: reason.join(" "),
+                        used: false,
+                    });
+                }
             } else {
                 if std::mem::take(&mut reason_is_complete) {
                     reason.clear();
@@ -106,12 +112,14 @@ mod tests {
     use super::List;
 
     fn list(text: &str) -> anyhow::Result<List> {
-        List::parse("list".to_owned(), text)
+        List::parse("list".to_owned(), text, "x")
     }
 
     #[test]
     fn an_entry_excuses_only_what_fits_it_whole() {
-        let mut list = list("Too\nbig.\n  vm@large-*-2G\nNo media.\n  media\n").unwrap();
+        let mut list =
+            list("Too\nbig.\n  x y | vm@large-*-2G\n  y | media\nNo media.\n  x | media\n")
+                .unwrap();
         assert_eq!(list.excuse("vm@large-split-2G"), Some("Too big."));
         assert_eq!(list.excuse("vm@large-split-2G-more"), None);
         assert_eq!(list.excuse("media"), Some("No media."));
@@ -119,7 +127,7 @@ mod tests {
 
     #[test]
     fn an_entry_that_excused_nothing_is_stale() {
-        let mut list = list("Why.\n  a\n  b\n").unwrap();
+        let mut list = list("Why.\n  x | a\n  x | b\n").unwrap();
         list.excuse("a");
         assert!(
             list.check_none_stale()
@@ -133,6 +141,6 @@ mod tests {
 
     #[test]
     fn an_entry_needs_a_reason() {
-        assert!(list("Why.\n  a\n\n  b\n").is_err());
+        assert!(list("Why.\n  x | a\n\n  x | b\n").is_err());
     }
 }

@@ -46,6 +46,7 @@ pub enum Event {
         global: bool,
         page_bytes: u64,
         flags: Vec<u64>,
+        pat: u8,
         vram: bool,
     },
     /// It executed a command.

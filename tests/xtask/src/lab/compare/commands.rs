@@ -63,7 +63,7 @@ pub fn layout_of(name: &str) -> Layout<'static> {
     match name {
         "MI_BATCH_BUFFER_START" => layout![MI, LENGTH, arbitrary(1, 2..=63)],
         "MI_SEMAPHORE_WAIT" => layout![MI, LENGTH, arbitrary(1, 0..=31), arbitrary(2, 2..=63)],
-        "MI_STORE_DATA_IMM" => layout![MI, LENGTH, arbitrary(1, 2..=63), arbitrary(3, 0..=63)],
+        "MI_STORE_DATA_IMM" => layout![MI, arbitrary(0, 0..=9), arbitrary(1, 2..=63)],
         "MI_FLUSH_DW" => layout![
             MI,
             arbitrary(0, 0..=5),
@@ -129,5 +129,11 @@ pub fn layout_of(name: &str) -> Layout<'static> {
 
 /// A command's flags and settings on one line.
 pub fn describe(command: &Command) -> String {
-    layout::describe(layout_of(&command.name), &command.dwords)
+    // A store's data follows its address, and may be of any length.
+    let settings = if command.name == "MI_STORE_DATA_IMM" {
+        &command.dwords[..3]
+    } else {
+        &command.dwords
+    };
+    layout::describe(layout_of(&command.name), settings)
 }

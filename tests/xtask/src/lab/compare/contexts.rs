@@ -84,15 +84,19 @@ pub fn note(facts: &mut Facts, records: &[Record], client_contexts: &BTreeSet<u3
     }
 }
 
-/// Notes the flags of every kind of entry that the engines walked.
+/// Notes each page size and each set of attributes that the engines met in a walk.
 pub fn note_page_tables(facts: &mut Facts, records: &[Record]) {
+    // Linux xe regs/xe_gtt_defs.h. These bits give the PAT index and the size, which the model decodes.
+    const GGTT_DECODED: u64 = 3 << 52;
+    const PPGTT_DECODED: u64 = 3 << 3 | 3 << 7 | 1 << 12 | 3 << 61;
+
     for record in records {
         let Record::Engine(Event::Translation {
             global,
             page_bytes,
             flags,
+            pat,
             vram,
-            ..
         }) = record
         else {
             continue;
@@ -100,10 +104,19 @@ pub fn note_page_tables(facts: &mut Facts, records: &[Record]) {
         let Some((leaf, directories)) = flags.split_last() else {
             continue;
         };
-        let table = if *global { "ggtt" } else { "ppgtt" };
+        let (table, decoded) = if *global {
+            ("ggtt", GGTT_DECODED)
+        } else {
+            ("ppgtt", PPGTT_DECODED)
+        };
         let memory = if *vram { "vram" } else { "system" };
         facts.note(
-            format!("{table} {memory} {}K {leaf:#x}", page_bytes >> 10),
+            format!("{table} {memory} page {}K", page_bytes >> 10),
+            "",
+            "used",
+        );
+        facts.note(
+            format!("{table} {memory} pat {pat} flags {:#x}", leaf & !decoded),
             "",
             "used",
         );

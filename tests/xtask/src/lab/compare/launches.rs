@@ -24,8 +24,8 @@ pub struct Expected<'a> {
     pub items: usize,
 }
 
-/// Notes each walker as the next of `launches`, unless that is `None`.
-pub fn note(facts: &mut Facts, records: &[Record], launches: &[Option<Expected>]) -> Result<()> {
+/// Notes each walker as the next of `launches`.
+pub fn note(facts: &mut Facts, records: &[Record], launches: &[Expected]) -> Result<()> {
     let walkers = executed(records)
         .filter(|command| command.is_walker())
         .count();
@@ -46,7 +46,7 @@ pub fn note(facts: &mut Facts, records: &[Record], launches: &[Option<Expected>]
         if !command.is_walker() {
             continue;
         }
-        let Some(launch) = launches.next().and_then(Option::as_ref) else {
+        let Some(launch) = launches.next() else {
             continue;
         };
         let subject = |what: &str| format!("launch {} {what}", launch.name);

@@ -36,8 +36,7 @@ pub struct Ours<'a> {
 }
 
 impl Ours<'_> {
-    /// `None` stands for a launch that our command has no notation for.
-    fn expected(&self) -> Result<Vec<Option<Expected<'_>>>> {
+    fn expected(&self) -> Result<Vec<Expected<'_>>> {
         let mut expected = Vec::new();
         for launches in self.launches.chunk_by(|a, b| a.module == b.module) {
             let kernels = payload::kernels(&self.folder.join(&launches[0].module))?;
@@ -49,30 +48,29 @@ impl Ours<'_> {
                     .with_context(|| format!("{} has no kernel", launch.name))?
                     .clone();
                 let items = launch.case.group_size.iter().product::<u32>() as usize;
-                expected.push(launch.fits_the_command().then_some(Expected {
+                expected.push(Expected {
                     name: &launch.name,
                     kernel,
                     items,
-                }));
+                });
             }
         }
         Ok(expected)
     }
 
-    /// Records the launches with these indexes, on all cores.
-    fn record_all(&self, card: &str, indexes: &[usize]) -> Result<Vec<Vec<Record>>> {
+    /// Records every launch, on all cores.
+    fn record_all(&self, card: &str) -> Result<Vec<Vec<Record>>> {
         let program = &workspace::build("tilewright", "tilewright")?;
-        let share = indexes
+        let share = self
+            .launches
             .len()
             .div_ceil(thread::available_parallelism()?.get())
             .max(1);
-        let record = |&index: &usize| self.record(program, card, &self.launches[index]);
+        let record = |launch| self.record(program, card, launch);
         thread::scope(|scope| {
-            let start = |part: &'_ [usize]| {
-                let part = part.to_vec();
-                scope.spawn(move || part.iter().map(record).collect::<Vec<_>>())
-            };
-            let workers: Vec<_> = indexes.chunks(share).map(start).collect();
+            let workers: Vec<_> = (self.launches.chunks(share))
+                .map(|part| scope.spawn(move || part.iter().map(record).collect::<Vec<_>>()))
+                .collect();
             workers
                 .into_iter()
                 .flat_map(|worker| worker.join().expect("a recording panicked"))
@@ -103,7 +101,7 @@ impl Ours<'_> {
     }
 }
 
-/// Compares both sides, and holds each difference against `tests/lab/CARD/differences.txt`.
+/// Compares both sides, and holds each difference against `tests/lab/differences.txt`.
 pub fn run(card: &str, theirs: &[Record], ours: &Ours, report: &mut Report) -> Result<()> {
     let expected = ours.expected()?;
     let mut their_batches = Facts::default();
@@ -121,16 +119,13 @@ pub fn run(card: &str, theirs: &[Record], ours: &Ours, report: &mut Report) -> R
 
     let mut our_bring_up = None;
     let mut our_batches = Facts::default();
-    let compared: Vec<_> = (0..expected.len())
-        .filter(|&index| expected[index].is_some())
-        .collect();
-    for (index, records) in compared.iter().zip(ours.record_all(card, &compared)?) {
+    for (launch, records) in expected.chunks(1).zip(ours.record_all(card)?) {
         our_bring_up.get_or_insert_with(|| bring_up(&records));
-        launches::note(&mut our_batches, &records, &expected[*index..=*index])?;
+        launches::note(&mut our_batches, &records, launch)?;
         launches::note_vocabulary(&mut our_batches, &records);
     }
 
-    let mut list = List::load(&format!("{card}/differences.txt"))?;
+    let mut list = List::load("differences.txt", card)?;
     let mut explained = String::new();
     let our_bring_up = our_bring_up.context("nothing was launched")?;
     keep("ours", format!("{our_bring_up}{our_batches}"))?;
@@ -152,7 +147,7 @@ pub fn run(card: &str, theirs: &[Record], ours: &Ours, report: &mut Report) -> R
             explained.extend(reason.map(|reason| format!("{difference}\n    {reason}\n")));
             reason.is_none()
         });
-        report.record(name, check_none_new(card, &differences));
+        report.record(name, check_none_new(&differences));
     }
     keep("differences", explained)?;
     report.record(
@@ -162,10 +157,10 @@ pub fn run(card: &str, theirs: &[Record], ours: &Ours, report: &mut Report) -> R
     Ok(())
 }
 
-fn check_none_new(card: &str, differences: &[String]) -> Result<()> {
+fn check_none_new(differences: &[String]) -> Result<()> {
     ensure!(
         differences.is_empty(),
-        "fix these (theirs -> ours), or give their reasons in tests/lab/{card}/differences.txt:\n{}",
+        "fix these (theirs -> ours), or give their reasons in tests/lab/differences.txt:\n{}",
         differences.join("\n")
     );
     Ok(())
