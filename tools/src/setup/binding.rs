@@ -70,7 +70,11 @@ impl Target {
             gpu: &gpu,
             force: self.force,
         })?;
-        if !self.dry_run {
+        if !self.dry_run && !plan.commands().is_empty() {
+            ensure!(
+                nix::unistd::geteuid().is_root(),
+                "nothing has changed: run this as root, or see its steps with --dry-run"
+            );
             plan.carry_out(Action::perform)?;
         }
         format.print(&Report {

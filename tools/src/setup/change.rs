@@ -102,7 +102,6 @@ impl Plan {
 
 fn cure(cause: &io::Error) -> &'static str {
     match cause.kind() {
-        io::ErrorKind::PermissionDenied => "run this as root",
         // Linux drivers/pci/rebar.c gives ENOSPC when no bridge window can hold a BAR.
         io::ErrorKind::StorageFull => {
             "enable Above 4G Decoding and Resizable BAR in the firmware settings"

@@ -1,5 +1,6 @@
 //! The lab: QEMU guests in which outside software meets the driver and the model.
 
+mod binding;
 mod cases;
 mod compare;
 mod guest;
@@ -28,6 +29,8 @@ pub enum Task {
         #[arg(value_parser = ["b580", "narrow", "no-iommu", "max1550", "two-cards"])]
         machines: Vec<String>,
     },
+    /// The bring-up tools, while a card goes from xe to vfio-pci and back
+    Bind,
     /// Linux's xe, IGT and Intel's runtime on the model, and our driver beside them
     Xe(xe::Options),
     /// Run your own scripts in a guest
@@ -39,6 +42,7 @@ impl Task {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Vfio { machines } => vfio::run(&machines),
+            Self::Bind => binding::run(),
             Self::Xe(options) => xe::run(&options),
             Self::Run(options) => shell::run(&options),
         }
