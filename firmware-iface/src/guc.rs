@@ -105,6 +105,11 @@ impl Guc {
         self.enable_communication()
     }
 
+    /// GuC's log, in a format that only Intel can decode.
+    pub fn log(&self) -> Result<Vec<u8>> {
+        self.firmware.log.contents()
+    }
+
     fn upload(&self) -> Result<()> {
         self.link.lock().needs_reset = true;
         self.firmware.upload(&self.tile)

@@ -24,5 +24,6 @@ pub use guc::{
 pub use hwconfig::HwConfig;
 pub use image::{Image, ImageError, Version};
 pub use power::{Frequencies, Power};
+pub use regs::REGISTER_CATALOGS;
 
 const PAGE: usize = 4096;

@@ -2,6 +2,7 @@
 
 // Linux xe `xe_pcode_api.h`.
 tilewright_hal::registers! {
+    catalog PCODE;
     /// Takes a command, and holds its status once `BUSY` clears.
     pub PCODE_MAILBOX: plain @ 0x138124 { BUSY = 31, COMMAND_OR_STATUS = 7:0 }
     /// The command's first argument and result.
@@ -12,6 +13,7 @@ tilewright_hal::registers! {
 
 // Linux xe `regs/xe_guc_regs.h`.
 tilewright_hal::registers! {
+    catalog GUC;
     /// How far GuC's boot ROM and microkernel have come.
     pub GUC_STATUS: plain @ 0xc000 { MIA_IN_RESET = 0, BOOTROM = 7:1, UKERNEL = 15:8 }
     /// The size of GuC's part of WOPCM. Locks when written.
@@ -52,6 +54,7 @@ tilewright_hal::registers! {
 
 // Linux xe `regs/xe_gt_regs.h`.
 tilewright_hal::registers! {
+    catalog REQUESTS;
     /// The host's clock request, in units of 50/3 MHz.
     pub RPNSWREQ: plain @ 0xa008 { RATIO = 31:23 }
     /// Whether pcode heeds the host's clock request.
@@ -66,6 +69,7 @@ tilewright_hal::registers! {
 
 // Linux xe `regs/xe_regs.h` and `xe_guc_pc.c`.
 tilewright_hal::registers! {
+    catalog LIMITS;
     /// The clock's limits from IP 12.70 on, in units of 50/3 MHz.
     pub MTL_RP_STATE_CAP: plain @ 0x138000 { RP0 = 8:0, RPN = 24:16 }
     /// The most efficient clock from IP 12.70 on, in units of 50/3 MHz.
@@ -77,3 +81,6 @@ tilewright_hal::registers! {
     /// PVC's clock limits, in units of 50 MHz.
     pub PVC_RP_STATE_CAP: plain @ 0x281014 { RP0 = 7:0, RP1 = 15:8, RPN = 23:16 }
 }
+
+/// The registers of pcode, GuC and the clocks, for tools that name them.
+pub const REGISTER_CATALOGS: [&[tilewright_hal::Description]; 4] = [PCODE, GUC, REQUESTS, LIMITS];

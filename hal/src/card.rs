@@ -8,8 +8,10 @@ use crate::address::Bytes;
 use crate::bus::{Bar, Bus};
 use crate::dma::{Dma, DmaMapping};
 use crate::error::{Error, Result};
+use crate::forcewake::Forcewake;
 use crate::host_memory::HostMemory;
 use crate::identity::{Identity, PciIdentity};
+use crate::inspector::Inspector;
 use crate::interrupt::Interrupts;
 use crate::mmio::{Mmio, TILE_STRIDE};
 use crate::options::Options;
@@ -71,6 +73,19 @@ impl Function {
     /// The registers of the first tile.
     pub fn mmio(&self) -> &Mmio {
         &self.mmio
+    }
+
+    /// Each tile's registers by offset. Once the card is probed, use [`Tile::inspector`] instead,
+    /// which shares the tile's count of who keeps it awake.
+    pub fn inspectors(&self) -> Result<Vec<Inspector>> {
+        let platform = self.platform();
+        let inspector = |mmio: Mmio| Inspector {
+            forcewake: Forcewake::new(mmio.clone(), platform),
+            mmio,
+            platform,
+            engines: Vec::new(),
+        };
+        Ok(self.tiles()?.into_iter().map(inspector).collect())
     }
 
     /// The table of the card's generation.

@@ -62,6 +62,13 @@ pub(crate) const CCS: [Engine; 4] = [
     engine(EngineClass::Compute, 3, 0x26000),
 ];
 
+impl Engine {
+    /// Every engine that any platform has.
+    pub fn all() -> impl Iterator<Item = Self> {
+        [RCS0].into_iter().chain(BCS).chain(CCS)
+    }
+}
+
 impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let class = match self.class {

@@ -116,6 +116,9 @@ pub enum Error {
         problem: String,
     },
 
+    #[error("cannot reach that register: {0}")]
+    BadRegister(String),
+
     #[error("cannot use this host memory: {0}")]
     BadHostMemory(String),
 

@@ -154,14 +154,30 @@ impl Mmio {
         if !reg.is_replicated() {
             return self.load(reg);
         }
+        let unit = self.steering.lock().target(reg);
+        unit.map_or_else(|| self.load(reg), |unit| self.read_from(reg, unit))
+    }
+
+    /// Reads one copy of a replicated register.
+    pub(crate) fn read_from(&self, reg: AnyReg, unit: Instance) -> Result<u32> {
         let steering = self.steering.lock();
-        match steering.target(reg) {
-            None => self.load(reg),
-            Some(unit) => self.with_selector(steering.selector(), || {
-                self.select(steering.selector(), unit)?;
-                self.load(reg)
-            }),
+        let (selector, last) = (steering.selector(), steering.selector().last());
+        if !reg.is_replicated() {
+            return Err(Error::BadRegister(format!(
+                "{:#x} has only one copy",
+                reg.offset()
+            )));
         }
+        if unit.group > last.group || unit.instance > last.instance {
+            return Err(Error::BadRegister(format!(
+                "the last group is {}, and the last instance {}",
+                last.group, last.instance
+            )));
+        }
+        self.with_selector(selector, || {
+            self.select(selector, unit)?;
+            self.load(reg)
+        })
     }
 
     pub(crate) fn write_any(&self, reg: AnyReg, value: u32) -> Result<()> {

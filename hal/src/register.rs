@@ -25,8 +25,27 @@ use crate::engine::Engine;
 /// | `masked` | The upper half of a write selects which bits of the lower half change |
 /// | `replicated`, `replicated_masked` | Several hardware units hold a copy: writes reach all, and reads are steered to one |
 /// | `engine`, `engine_masked` | The offset counts from an engine's base |
+///
+/// A first line `catalog NAME;` also lists the registers' [`Description`]s in a constant.
 #[macro_export]
 macro_rules! registers {
+    (catalog $catalog:ident; $(
+        $(#[$doc:meta])*
+        $vis:vis $name:ident $([$count:literal])? : $kind:ident @ $offset:literal {
+            $($(#[$field_doc:meta])* $field:ident = $high:literal $(: $low:literal)?),* $(,)?
+        }
+    )*) => {
+        $crate::registers! {$(
+            $(#[$doc])*
+            $vis $name $([$count])? : $kind @ $offset { $($(#[$field_doc])* $field = $high $(: $low)?),* }
+        )*}
+
+        pub(crate) const $catalog: &[$crate::Description] = &[$(
+            $name.describe(&[$((stringify!($field), $crate::registers!(@bits $high $($low)?))),*])
+        ),*];
+    };
+    (@bits $bit:literal) => { $crate::Field::new($bit, $bit) };
+    (@bits $high:literal $low:literal) => { $crate::Field::new($high, $low) };
     ($(
         $(#[$doc:meta])*
         $vis:vis $name:ident $([$count:literal])? : $kind:ident @ $offset:literal {
@@ -172,6 +191,20 @@ impl fmt::Display for AnyReg {
     }
 }
 
+/// A declaration, for tools that name registers and decode their values.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Description {
+    /// The register, or the first of a row.
+    pub reg: AnyReg,
+    /// The length of the row.
+    pub count: u32,
+    /// Whether the offset counts from an engine's base.
+    pub per_engine: bool,
+    /// The fields that the driver knows, by name.
+    pub fields: &'static [(&'static str, Field)],
+}
+
 /// A register of a tile, or a row of them.
 #[derive(Clone, Copy, Debug)]
 pub struct Reg<K = Plain> {
@@ -221,6 +254,16 @@ impl<K: Kind> Reg<K> {
         }
     }
 
+    #[doc(hidden)]
+    pub const fn describe(self, fields: &'static [(&'static str, Field)]) -> Description {
+        Description {
+            reg: self.first,
+            count: self.count,
+            per_engine: false,
+            fields,
+        }
+    }
+
     /// The number of registers in the row.
     pub const fn count(self) -> usize {
         self.count as usize
@@ -263,6 +306,14 @@ impl<K: Kind> EngineReg<K> {
     /// If the row is shorter.
     pub const fn at(self, index: usize) -> Self {
         Self(self.0.at(index))
+    }
+
+    #[doc(hidden)]
+    pub const fn describe(self, fields: &'static [(&'static str, Field)]) -> Description {
+        Description {
+            per_engine: true,
+            ..self.0.describe(fields)
+        }
     }
 
     /// This register in `engine`.

@@ -9,3 +9,12 @@ pub mod device;
 pub mod engine;
 pub mod gt;
 pub mod irq;
+
+/// Every register above.
+pub const CATALOGS: [&[crate::Description]; 5] = [
+    device::CATALOG,
+    gt::CATALOG,
+    engine::CATALOG,
+    irq::CATALOG,
+    chicken::CATALOG,
+];

@@ -28,6 +28,20 @@ pub(crate) enum Selector {
     Shared,
 }
 
+impl Selector {
+    /// The highest group and instance that it can name.
+    pub fn last(self) -> Instance {
+        let (group, instance) = match self {
+            Self::Private => (MCR_SELECTOR::SLICE, MCR_SELECTOR::SUBSLICE),
+            Self::Shared => (MTL_MCR_SELECTOR::GROUP, MTL_MCR_SELECTOR::INSTANCE),
+        };
+        Instance {
+            group: group.get(u32::MAX) as u8,
+            instance: instance.get(u32::MAX) as u8,
+        }
+    }
+}
+
 /// The kind of unit that holds the copies of a range of registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unit {
@@ -71,6 +85,7 @@ impl Replication {
 pub(crate) struct Steering {
     replication: &'static Replication,
     dss_per_group: u32,
+    aimed: bool,
     first_dss: u32,
     first_bank: u32,
     first_node: u32,
@@ -82,6 +97,7 @@ impl Steering {
         Self {
             replication,
             dss_per_group: replication.dss_per_group,
+            aimed: false,
             first_dss: 0,
             first_bank: 0,
             first_node: 0,
@@ -91,12 +107,9 @@ impl Steering {
     pub fn aim(&mut self, topology: &Topology, dss_per_group: Option<u32>) -> Result<()> {
         let dss_per_group = dss_per_group.unwrap_or(self.replication.dss_per_group);
         let first_dss = topology.all_dss().trailing_zeros();
-        let (group, instance) = match self.selector() {
-            Selector::Private => (MCR_SELECTOR::SLICE, MCR_SELECTOR::SUBSLICE),
-            Selector::Shared => (MTL_MCR_SELECTOR::GROUP, MTL_MCR_SELECTOR::INSTANCE),
-        };
-        if !(1..=instance.get(u32::MAX) + 1).contains(&dss_per_group)
-            || first_dss / dss_per_group > group.get(u32::MAX)
+        let last = self.selector().last();
+        if !(1..=u32::from(last.instance) + 1).contains(&dss_per_group)
+            || first_dss / dss_per_group > last.group.into()
         {
             return Err(Error::Unsupported(format!(
                 "Xe core {first_dss} cannot be selected in groups of {dss_per_group}, the size that \
@@ -104,10 +117,15 @@ impl Steering {
             )));
         }
         self.dss_per_group = dss_per_group;
+        self.aimed = true;
         self.first_dss = first_dss;
         self.first_bank = topology.l3_banks.trailing_zeros();
         self.first_node = topology.l3_nodes.trailing_zeros();
         Ok(())
+    }
+
+    pub fn is_aimed(&self) -> bool {
+        self.aimed
     }
 
     pub fn selector(&self) -> Selector {

@@ -18,6 +18,7 @@ use crate::forcewake::{Awake, Domains, Forcewake};
 use crate::ggtt::Ggtt;
 use crate::host_memory::HostMemory;
 use crate::identity::Identity;
+use crate::inspector::Inspector;
 use crate::mmio::Mmio;
 use crate::options::Options;
 use crate::register::AnyReg;
@@ -61,6 +62,7 @@ impl Tile {
 
         let topology = (platform.read_fuses)(&mmio)?;
         topology.validate(mmio.tile())?;
+        mmio.steering().lock().aim(&topology, None)?;
         let engines = engine::enumerate(platform, &topology);
         let ccs_mode = checked_ccs_mode(options, &engines)?;
         let vram = Vram::probe(&mmio, platform, &topology)?;
@@ -100,6 +102,16 @@ impl Tile {
     /// Its registers.
     pub fn mmio(&self) -> &Mmio {
         &self.mmio
+    }
+
+    /// Its registers by offset.
+    pub fn inspector(&self) -> Inspector {
+        Inspector {
+            mmio: self.mmio.clone(),
+            forcewake: Arc::clone(&self.forcewake),
+            platform: self.identity.platform,
+            engines: self.engines.clone(),
+        }
     }
 
     /// What its fuses leave enabled.

@@ -141,6 +141,28 @@ impl Cards {
         Ok((names, card))
     }
 
+    /// The name of the first card listed, and how to boot it, for tools that open it themselves.
+    pub fn first_card(&self) -> Result<(String, CardOptions)> {
+        let options = self.options()?;
+        let name = match &options.devices {
+            Some(list) => {
+                let first = list.split(',').map(str::trim).find(|name| !name.is_empty());
+                Some(first.unwrap_or(list).to_owned())
+            }
+            None => tilewright_control::discover().into_iter().next(),
+        };
+        let name = name.unwrap_or_else(|| {
+            note_fallback();
+            FALLBACK.into()
+        });
+        if remote::socket_of(&name).is_some() {
+            bail!(Usage(format!(
+                "this command needs the card itself, not `{name}`; only `reg --attach` can reach a daemon's"
+            )));
+        }
+        Ok((name, options.card))
+    }
+
     /// The first device listed. Another never takes the place of a card that failed.
     pub fn first_device(&self) -> Result<Device> {
         let driver = self.open()?;

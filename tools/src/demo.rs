@@ -34,7 +34,7 @@ fn parse_size(text: &str) -> Result<u32, String> {
         .ok_or_else(|| format!("use a multiple of {TILE} from {TILE} to {MAX_SIZE}"))
 }
 
-fn zebin(generation: Generation) -> &'static [u8] {
+pub fn zebin(generation: Generation) -> &'static [u8] {
     match generation {
         Generation::Xe2Hpg => include_bytes!("../kernels/demo.bmg.zebin"),
         Generation::XeHpc => include_bytes!("../kernels/demo.pvc.zebin"),

@@ -7,13 +7,17 @@ mod decode;
 mod demo;
 mod files;
 mod info;
+mod inspect;
 mod number;
 mod report;
 mod run;
+mod runner;
+mod selftest;
 mod serve;
 mod setup;
 mod signature;
 mod status;
+mod submit;
 mod trace;
 
 use std::io::{self, Write};
@@ -56,6 +60,12 @@ enum Command {
     Serve(serve::Serve),
     /// Show the daemon's clients, memory and engine use
     Status(status::Status),
+    /// Bring a card up stage by stage, from configuration space to a kernel
+    Selftest(selftest::Selftest),
+    /// Read, write and dump registers
+    Reg(inspect::Reg),
+    /// Run a hand-written batch on one engine
+    Submit(submit::Submit),
     /// Check that this machine can drive its cards, and say how to mend what is wrong
     Doctor,
     /// Move a card from its driver to vfio-pci
@@ -89,6 +99,9 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Demo(demo) => demo.run(&cards, format),
         Command::Run(run) => run.run(&cards, format),
+        Command::Selftest(selftest) => selftest.run(&cards, format),
+        Command::Reg(reg) => reg.run(&cards, format),
+        Command::Submit(submit) => submit.run(&cards, format),
         Command::Doctor => setup::doctor(&cards, format),
         Command::Bind(bind) => bind.run(&cards, format),
         Command::Unbind(unbind) => unbind.run(&cards, format),

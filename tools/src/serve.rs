@@ -11,6 +11,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::Usage;
 use crate::cards::Cards;
+use crate::inspect::socket::Server;
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -23,6 +24,9 @@ pub struct Serve {
     /// The TOML file of sockets, grants and quotas. SIGHUP reads its grants again
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Let root reach the cards' registers there, with `reg --attach`
+    #[arg(long, value_name = "SOCKET")]
+    inspect: Option<PathBuf>,
 }
 
 impl Serve {
@@ -45,6 +49,9 @@ impl Serve {
             );
             tracing::info!(card = name, "card booted");
         }
+        let inspection = (self.inspect.as_deref())
+            .map(|socket| Server::for_cards(socket, booted.clone()))
+            .transpose()?;
         let daemon = Daemon::start(booted, config.clone())?;
         for socket in &config.sockets {
             tracing::info!(socket = %socket.path.display(), "ready");
@@ -61,6 +68,7 @@ impl Serve {
             }
         }
         tell_systemd(NotifyState::Stopping);
+        drop(inspection);
         drop(daemon);
         tracing::info!("stopped");
         Ok(())

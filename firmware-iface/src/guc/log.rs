@@ -133,6 +133,13 @@ impl Log {
         self.0.address().get() | (VALID | NOTIFY_ON_HALF_FULL | CAPTURE_IN_MIB | sizes) as u32
     }
 
+    /// The header, the events and the crash dump, as GuC wrote them.
+    pub fn contents(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; CAPTURE_OFFSET];
+        self.0.read(0, &mut bytes)?;
+        Ok(bytes)
+    }
+
     /// Takes the captures that GuC has announced, and gives their room back.
     pub fn take_captures(&self) -> Result<Vec<(ContextId, EngineState)>> {
         let start = self.0.read_u32(READ_POINTER)? as usize;

@@ -2,6 +2,8 @@
 //! and for PVC intel-gpu-i915-backports gt/intel_gt_regs.h).
 
 crate::registers! {
+    catalog CATALOG;
+
     pub STATELESS_COMPRESSION_CTRL: replicated @ 0x4148 { UNIFIED_COMPRESSION_FORMAT = 3:0 }
     /// The two ranges that Wa_16014440446 denies to clients have no name (xe_reg_whitelist.c).
     pub PVC_DENIED_4400: plain @ 0x4400 {}

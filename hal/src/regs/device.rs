@@ -1,6 +1,8 @@
 //! Registers outside the GT, which need no forcewake (Linux xe regs/xe_regs.h).
 
 crate::registers! {
+    catalog CATALOG;
+
     pub GU_CNTL_PROTECTED: plain @ 0x10100c { DRIVERINT_FLR_DIS = 31 }
     pub GU_CNTL: plain @ 0x101010 { DRIVERFLR = 31, LMEM_INIT = 7 }
     pub XEHP_CLOCK_GATE_DIS: plain @ 0x101014 { SGSI_SIDECLK_DIS = 17 }

@@ -1,6 +1,8 @@
 //! Identity, power, steering, fuses and caches of a GT (Linux xe regs/xe_gt_regs.h).
 
 crate::registers! {
+    catalog CATALOG;
+
     pub RPM_CONFIG0: plain @ 0xd00 { CRYSTAL_CLOCK_FREQ = 5:3, CTC_SHIFT_PARAMETER = 2:1 }
     pub GMD_ID: plain @ 0xd8c { ARCH = 31:22, RELEASE = 21:14, REVID = 5:0 }
 

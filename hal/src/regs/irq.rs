@@ -1,6 +1,8 @@
 //! Interrupt registers (Linux xe regs/xe_irq_regs.h).
 
 crate::registers! {
+    catalog CATALOG;
+
     /// IMR, IIR and IER, in that order.
     pub PCU_IRQ[3]: plain @ 0x444e4 {}
     /// IMR, IIR and IER, in that order.

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod bench;
+mod bring_up;
 mod reports;
 mod running;
 mod tracing;

@@ -170,7 +170,7 @@ impl BootedTile {
 }
 
 /// The file that the options name, else what comes with the bus, else the system's.
-fn find_firmware(connection: &Connection, family: Family, options: &Options) -> Result<Image> {
+pub fn find_firmware(connection: &Connection, family: Family, options: &Options) -> Result<Image> {
     let image = match (&options.firmware, connection.stand_in_firmware.clone()) {
         (Some(path), _) => Image::read(path),
         (None, Some(bytes)) => Image::parse(bytes, "the model's stand-in"),

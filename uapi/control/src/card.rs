@@ -93,6 +93,23 @@ impl Card {
             tiles,
         }
     }
+
+    /// Each tile's hardware and GuC, for tools that look inside. Do not keep them: they belong to
+    /// the present boot. After a failed attempt to boot again there are none.
+    pub fn tiles(
+        &self,
+    ) -> Vec<(
+        Arc<tilewright_hal::Tile>,
+        Arc<tilewright_firmware_iface::Guc>,
+    )> {
+        let boot = self.boot.lock();
+        let tiles = boot
+            .iter()
+            .flat_map(|boot| &boot.running.machine.card.tiles);
+        tiles
+            .map(|tile| (tile.hal.clone(), tile.guc.clone()))
+            .collect()
+    }
 }
 
 impl protocol::Card for Card {

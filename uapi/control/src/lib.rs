@@ -22,6 +22,7 @@ mod session;
 
 use std::sync::Arc;
 
+pub use boot::find_firmware;
 pub use bus::{Connection, connect, discover};
 pub use card::Card;
 pub use options::{Options, parse_limit, parse_megahertz};

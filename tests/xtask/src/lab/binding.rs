@@ -1,4 +1,4 @@
-//! `doctor`, `bind` and `unbind` on Linux itself: a card goes from xe to vfio-pci and back.
+//! The bring-up tools on Linux itself, while a card goes from xe to vfio-pci and back.
 
 use std::time::Duration;
 
@@ -70,16 +70,41 @@ const STEPS: &[Step] = &[
         &["GuC 70."],
     ),
     (
-        "the card boots after xe has had it",
-        "tilewright info",
+        "selftest passes after xe has had the card",
+        "tilewright selftest",
         true,
-        &["0000:01:00.0"],
+        &["0000:01:00.0 passed 13 of 13"],
+    ),
+    (
+        "submit",
+        "echo 10000002 10000004 0 cafef00d >batch; tilewright submit batch --engine bcs0",
+        true,
+        &["0x10000004: cafef00d"],
+    ),
+    (
+        "reg attaches to a held card",
+        "umask 0; tilewright selftest --until guc --hold card >log 2>&1 & echo $! >holder
+         until test -S card; do kill -0 $!; sleep 1; done; tilewright reg --attach card dump",
+        true,
+        &["UKERNEL=0xf0", "ccs0.RING_HEAD"],
+    ),
+    (
+        "another user may not attach",
+        "su user -c '/usr/local/bin/tilewright reg --attach /tmp/card dump'",
+        false,
+        &["only root"],
     ),
     (
         "a card that VFIO has lent out is refused",
-        "tilewright unbind 3<$(ls /dev/vfio/[0-9]*)",
+        "tilewright unbind",
         false,
-        &["in use by"],
+        &["in use by tilewright"],
+    ),
+    (
+        "the holder lets go",
+        "kill $(cat holder); while test -L /proc/$(cat holder)/fd/0; do sleep 1; done; test ! -e card",
+        true,
+        &[],
     ),
     (
         "unbind",

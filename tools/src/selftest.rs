@@ -1,0 +1,237 @@
+//! `tilewright selftest`: climbs from configuration space to a kernel, and says where it fell.
+
+mod ladder;
+#[cfg(test)]
+mod tests;
+mod work;
+
+use std::fmt::{self, Display, Formatter};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, anyhow};
+use nix::sys::signal::{SigHandler, Signal, signal};
+use serde::Serialize;
+use tilewright_trace::{FILE_VARIABLE, Reader, Record, record};
+
+pub use self::ladder::{Ladder, Stage};
+use crate::cards::Cards;
+use crate::inspect::Registers;
+use crate::inspect::names::Register;
+use crate::inspect::socket::Server;
+use crate::report::Format;
+
+#[derive(clap::Args)]
+pub struct Selftest {
+    /// Stop after this stage
+    #[arg(
+        long,
+        value_name = "STAGE",
+        default_value = "kernel",
+        ignore_case = true
+    )]
+    until: Stage,
+    /// Afterwards, pass or fail, keep the card as it is until interrupted, for `reg --attach SOCKET`
+    #[arg(long, value_name = "SOCKET")]
+    hold: Option<PathBuf>,
+    /// Where to leave the trace, the engines' state and GuC's log if a stage fails
+    #[arg(long, value_name = "FILE", default_value = "selftest.trace")]
+    report: PathBuf,
+    /// Put each record on disk before going on, for a card that hangs the machine
+    #[arg(long)]
+    sync: bool,
+}
+
+impl Selftest {
+    pub fn run(&self, cards: &Cards, format: Format) -> Result<()> {
+        // A trace that the user asked for takes the report, and is kept.
+        let asked = env::var_os(FILE_VARIABLE)
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from);
+        let mut ladder = Ladder::open(cards)?;
+        if asked.is_none() {
+            self.start_trace()?;
+        }
+
+        let mut report = Report {
+            card: ladder.card_name().into(),
+            stages: Vec::new(),
+            report: None,
+        };
+        let mut outcome = Ok(());
+        for stage in self.until.up_to() {
+            note(format!("stage {stage}"));
+            let result = ladder.climb(stage);
+            let detail = result
+                .as_ref()
+                .map_or_else(|error| format!("{error:#}"), String::clone);
+            let step = report.stages.push_mut(Step {
+                stage,
+                passed: result.is_ok(),
+                detail,
+            });
+            if format == Format::Text {
+                // At once, since the next stage may hang the machine.
+                format.print(step)?;
+            }
+            if !step.passed {
+                record(|| Record::Failure {
+                    text: format!("stage {stage}: {}", step.detail),
+                });
+                record_state(&ladder);
+                let path = report
+                    .report
+                    .insert(asked.clone().unwrap_or(self.report.clone()));
+                outcome = Err(anyhow!(
+                    "stage `{stage}` failed: {}\nplease send us {}",
+                    step.detail,
+                    path.display()
+                ));
+                break;
+            }
+        }
+        if outcome.is_ok() && asked.is_none() {
+            fs::remove_file(&self.report)
+                .with_context(|| format!("cannot remove {}", self.report.display()))?;
+        }
+        format.print(&report)?;
+        if let Some(socket) = &self.hold {
+            outcome = outcome.and(hold(&ladder, socket));
+        }
+        outcome
+    }
+
+    /// Replaces an earlier report, but no other file.
+    fn start_trace(&self) -> Result<()> {
+        let path = &self.report;
+        let failed = || {
+            format!(
+                "cannot write {}; name another file with --report",
+                path.display()
+            )
+        };
+        if path.exists() {
+            let is_trace = path.is_file()
+                && Reader::new(io::BufReader::new(
+                    fs::File::open(path).with_context(failed)?,
+                ))
+                .is_ok();
+            is_trace
+                .then_some(())
+                .context("it holds something else")
+                .with_context(failed)?;
+            fs::remove_file(path).with_context(failed)?;
+        }
+        tilewright_trace::start(path, self.sync).with_context(failed)
+    }
+}
+
+fn note(text: String) {
+    record(|| Record::Note { text });
+}
+
+/// Adds to the trace whatever the card can still tell.
+fn record_state(ladder: &Ladder) {
+    for (index, mut tile) in ladder.inspectors().into_iter().enumerate() {
+        let engines = Registers::engines(&mut tile).unwrap_or_default();
+        let state = Register::state()
+            .filter(|register| register.exists_with(&engines))
+            .map(|register| match tile.read(register.offset, None) {
+                Ok(value) => format!("\n  {} = {value:#010x}", register.name),
+                Err(error) => format!("\n  {}: {error}", register.name),
+            });
+        note(format!(
+            "state of tile {index}:{}",
+            state.collect::<String>()
+        ));
+    }
+    for (index, guc) in ladder.gucs().iter().enumerate() {
+        let lines = guc
+            .log()
+            .map_or_else(|error| format!(" {error}"), |log| hexadecimal_lines(&log));
+        note(format!(
+            "GuC log of tile {index}, without the lines that are all zero:{lines}"
+        ));
+    }
+}
+
+fn hexadecimal_lines(bytes: &[u8]) -> String {
+    const LINE: usize = 32;
+    let lines = bytes
+        .chunks(LINE)
+        .enumerate()
+        .filter(|(_, line)| line.iter().any(|&byte| byte != 0));
+    lines
+        .map(|(number, line)| {
+            let words = line
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&word| format!(" {:08x}", u32::from_le_bytes(word)));
+            format!("\n  {:05x}:{}", number * LINE, words.collect::<String>())
+        })
+        .collect()
+}
+
+fn hold(ladder: &Ladder, socket: &Path) -> Result<()> {
+    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn interrupt(_: i32) {
+        INTERRUPTED.store(true, Ordering::Relaxed);
+    }
+
+    for ending in [Signal::SIGINT, Signal::SIGTERM] {
+        // SAFETY: the handler only stores to an atomic.
+        unsafe { signal(ending, SigHandler::Handler(interrupt)) }?;
+    }
+    let tiles = ladder.inspectors();
+    let _server = Server::start(socket, move || vec![tiles.clone()])?;
+    let _ = writeln!(
+        io::stderr(),
+        "holding the card for `tilewright reg --attach {}`; Ctrl-C lets go",
+        socket.display()
+    );
+    while !INTERRUPTED.load(Ordering::Relaxed) {
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    Ok(())
+}
+
+#[derive(Serialize)]
+struct Step {
+    stage: Stage,
+    passed: bool,
+    detail: String,
+}
+
+impl Display for Step {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.passed {
+            writeln!(f, "ok      {:12}{}", self.stage, self.detail)
+        } else {
+            writeln!(f, "FAILED  {}", self.stage)
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Report {
+    card: String,
+    stages: Vec<Step>,
+    report: Option<PathBuf>,
+}
+
+/// The stages have been printed one by one.
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let passed = self.stages.iter().filter(|step| step.passed).count();
+        writeln!(
+            f,
+            "{} passed {passed} of {} stages",
+            self.card,
+            self.stages.len()
+        )
+    }
+}

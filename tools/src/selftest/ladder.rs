@@ -1,0 +1,323 @@
+//! The stages of a bring-up, each of which needs little more than those before it.
+
+use std::fmt::{self, Display, Formatter};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use serde::Serialize;
+use tilewright_control::{Card, Connection, Options, connect, find_firmware};
+use tilewright_firmware_iface::{GoldenContexts, Guc, Image, MinimalGuc, pcode};
+use tilewright_hal::regs::chicken::ROW_CHICKEN;
+use tilewright_hal::{self as hal, Awake, Bytes, Domains, Function, Inspector, Placement};
+use tilewright_protocol::Card as _;
+
+use super::work::Work;
+use crate::cards::Cards;
+
+/// The steps from a PCI function to a kernel's result, in order.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    /// Configuration space names a known GPU
+    Config,
+    /// The power controller is ready
+    Pcode,
+    /// Each GT wakes, and a replicated register can be steered to
+    Forcewake,
+    /// The fuses make sense, and VRAM keeps a pattern
+    Vram,
+    /// GuC starts from host memory, and writes its hardware description there
+    Dma,
+    /// With the workarounds applied, GuC starts from VRAM and takes messages
+    Guc,
+    /// Each class of engine runs a context and saves it
+    Contexts,
+    /// After a reset, the driver's whole boot succeeds
+    Boot,
+    /// Each engine stores a word through a client's page tables
+    Store,
+    /// An engine's interrupt reaches the host
+    Interrupts,
+    /// Each copy engine moves data to VRAM and back
+    Copy,
+    /// A compute engine waits for a copy engine
+    Semaphore,
+    /// A kernel sums numbers
+    Kernel,
+}
+
+impl Stage {
+    pub fn up_to(self) -> impl Iterator<Item = Self> {
+        Self::value_variants()
+            .iter()
+            .copied()
+            .filter(move |&stage| stage <= self)
+    }
+}
+
+impl Display for Stage {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A card, as far as it has been brought up. A stage that fails leaves it as it is.
+///
+/// The fields are dropped in this order, the reverse of the stages.
+pub struct Ladder {
+    work: Option<Work>,
+    card: Option<Arc<Card>>,
+    gucs: Vec<Arc<Guc>>,
+    minimal_gucs: Vec<(MinimalGuc, Option<u32>)>,
+    awake: Vec<Awake>,
+    inspectors: Vec<Inspector>,
+    hardware: Option<Arc<hal::Card>>,
+    function: Option<Function>,
+    connection: Connection,
+    options: Options,
+}
+
+const IN_ORDER: &str = "the stages run in order";
+
+impl Ladder {
+    /// Opens the first card listed, which resets it.
+    pub fn open(cards: &Cards) -> Result<Self> {
+        let (name, options) = cards.first_card()?;
+        Ok(Self::new(connect(&name, &options.hardware)?, options))
+    }
+
+    pub fn new(connection: Connection, options: Options) -> Self {
+        Self {
+            work: None,
+            card: None,
+            gucs: Vec::new(),
+            minimal_gucs: Vec::new(),
+            awake: Vec::new(),
+            inspectors: Vec::new(),
+            hardware: None,
+            function: None,
+            connection,
+            options,
+        }
+    }
+
+    pub fn card_name(&self) -> &str {
+        self.connection.bus.name()
+    }
+
+    /// Each tile's registers.
+    pub fn inspectors(&self) -> Vec<Inspector> {
+        match &self.card {
+            Some(card) => crate::inspect::inspectors(card),
+            None => self.inspectors.clone(),
+        }
+    }
+
+    /// Each tile's GuC, once it has memory in VRAM.
+    pub fn gucs(&self) -> Vec<Arc<Guc>> {
+        match &self.card {
+            Some(card) => card.tiles().into_iter().map(|(_, guc)| guc).collect(),
+            None => self.gucs.clone(),
+        }
+    }
+
+    pub fn climb_to(&mut self, last: Stage) -> Result<()> {
+        last.up_to().try_for_each(|stage| {
+            self.climb(stage)
+                .map(drop)
+                .with_context(|| format!("stage `{stage}` failed"))
+        })
+    }
+
+    /// Takes the next stage, and says what it saw.
+    pub fn climb(&mut self, stage: Stage) -> Result<String> {
+        match stage {
+            Stage::Config => self.read_config(),
+            Stage::Pcode => self.await_pcode(),
+            Stage::Forcewake => self.wake(),
+            Stage::Vram => self.try_vram(),
+            Stage::Dma => self.load_from_host(),
+            Stage::Guc => self.load_from_vram(),
+            Stage::Contexts => self.record_contexts(),
+            Stage::Boot => self.boot(),
+            Stage::Store => self.work()?.store(),
+            Stage::Interrupts => self.work()?.interrupt(),
+            Stage::Copy => self.work()?.copy(),
+            Stage::Semaphore => self.work()?.semaphore(),
+            Stage::Kernel => self.work()?.kernel(),
+        }
+    }
+
+    fn read_config(&mut self) -> Result<String> {
+        let function = self.function.insert(Function::open(
+            self.connection.bus.clone(),
+            &self.options.hardware,
+        )?);
+        let window = Bytes(self.connection.bus.bar_size(hal::Bar::Vram));
+        // Until pcode is ready the count of tiles means nothing, so a failure here is not yet one.
+        self.inspectors = function.inspectors().unwrap_or_default();
+        Ok(format!(
+            "{}, with a BAR of {window}",
+            function.platform().name
+        ))
+    }
+
+    fn await_pcode(&mut self) -> Result<String> {
+        let function = self.function.as_ref().expect(IN_ORDER);
+        pcode::wait_until_ready(function.mmio())?;
+        function
+            .tiles()?
+            .iter()
+            .skip(1)
+            .try_for_each(pcode::wait_until_ready)?;
+        self.inspectors = function.inspectors()?;
+        Ok(format!("ready; tiles: {}", self.inspectors.len()))
+    }
+
+    fn wake(&self) -> Result<String> {
+        for tile in &self.inspectors {
+            tile.read(ROW_CHICKEN.offset(), None)?;
+        }
+        Ok("an Xe core answers".into())
+    }
+
+    fn try_vram(&mut self) -> Result<String> {
+        const WORDS: u32 = 16 << 10;
+        let hardware = self
+            .hardware
+            .insert(hal::Card::probe(self.function.take().expect(IN_ORDER))?);
+        self.inspectors = hardware
+            .tiles()
+            .iter()
+            .map(|tile| tile.inspector())
+            .collect();
+        for tile in hardware.tiles() {
+            let buffer = tile.buffer(4 * WORDS as usize, Placement::Vram)?;
+            // Every word differs, so that a stuck address line shows as well as a stuck data line.
+            for invert in [0, u32::MAX] {
+                let pattern: Vec<u32> = (0..WORDS)
+                    .map(|index| index.wrapping_mul(0x9e37_79b9) ^ invert)
+                    .collect();
+                buffer.write_u32s(0, &pattern)?;
+                tile.mmio().publish()?;
+                for (offset, expected) in (0..).step_by(4).zip(pattern) {
+                    let (seen, address) = (
+                        buffer.read_u32(offset)?,
+                        buffer.extent().address + offset as u64,
+                    );
+                    ensure!(
+                        seen == expected,
+                        "VRAM at {address:#x} reads {seen:#x} after a write of {expected:#x}"
+                    );
+                }
+            }
+        }
+        let (identity, first) = (hardware.identity(), &hardware.tiles()[0]);
+        Ok(format!(
+            "IP {} {}; tile 0 has {} Xe cores and {}",
+            identity.ip,
+            identity.stepping,
+            first.topology().xe_cores(),
+            Bytes(first.vram().capacity())
+        ))
+    }
+
+    fn image(&self) -> Result<Arc<Image>> {
+        let family = self
+            .hardware
+            .as_ref()
+            .expect(IN_ORDER)
+            .identity()
+            .platform
+            .family;
+        Ok(Arc::new(find_firmware(
+            &self.connection,
+            family,
+            &self.options,
+        )?))
+    }
+
+    fn load_from_host(&mut self) -> Result<String> {
+        let image = self.image()?;
+        for tile in self.hardware.as_ref().expect(IN_ORDER).tiles() {
+            self.awake.push(tile.forcewake(Domains::Gt)?);
+            let (guc, description) = MinimalGuc::load(tile, &image)?;
+            self.minimal_gucs
+                .push((guc, description.xe_cores_per_slice()));
+        }
+        Ok(format!("GuC {} from {}", image.release(), image.origin()))
+    }
+
+    fn load_from_vram(&mut self) -> Result<String> {
+        let (image, hardware) = (self.image()?, self.hardware.as_ref().expect(IN_ORDER));
+        for (tile, (minimal, cores_per_slice)) in
+            hardware.tiles().iter().zip(self.minimal_gucs.drain(..))
+        {
+            tile.prepare(cores_per_slice)?;
+            self.awake.push(tile.forcewake(Domains::All)?);
+            tile.init_hardware()?;
+            minimal.stop()?;
+            let guc = Guc::new(tile, &image)?;
+            self.gucs.push(guc.clone());
+            guc.load()?;
+        }
+        Ok(format!(
+            "running, under {} workarounds and tunings",
+            hardware.workarounds().len()
+        ))
+    }
+
+    fn record_contexts(&self) -> Result<String> {
+        for (tile, guc) in self
+            .hardware
+            .as_ref()
+            .expect(IN_ORDER)
+            .tiles()
+            .iter()
+            .zip(&self.gucs)
+        {
+            GoldenContexts::record(tile, guc)?;
+        }
+        Ok("golden contexts recorded".into())
+    }
+
+    fn boot(&mut self) -> Result<String> {
+        self.gucs
+            .iter()
+            .try_for_each(|guc| guc.quiesce().and(guc.reset()))?;
+        self.gucs.clear();
+        self.awake.clear();
+        self.hardware.as_ref().expect(IN_ORDER).shut_down()?;
+        self.hardware = None;
+        self.connection.bus.reset()?;
+
+        let Connection {
+            bus,
+            stand_in_firmware,
+        } = &self.connection;
+        let connection = Connection {
+            bus: bus.clone(),
+            stand_in_firmware: stand_in_firmware.clone(),
+        };
+        // Parking wakes a session's listener too, which would pass for an interrupt.
+        self.options.park_delay = None;
+        let card = self.card.insert(Card::boot(connection, &self.options)?);
+        Ok(format!(
+            "{}, up to {} MHz",
+            card.info().name,
+            card.info().max_clock_mhz
+        ))
+    }
+
+    fn work(&mut self) -> Result<&mut Work> {
+        let work = match self.work.take() {
+            Some(work) => work,
+            None => Work::new(
+                self.card.clone().expect(IN_ORDER),
+                self.connection.bus.clone(),
+            )?,
+        };
+        Ok(self.work.insert(work))
+    }
+}

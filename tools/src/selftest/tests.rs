@@ -1,0 +1,67 @@
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use tilewright_control::model::Plugged;
+use tilewright_control::{Options, connect};
+use tilewright_model::Fault;
+
+use super::{Ladder, Stage};
+
+/// Brings a card up to just below `stage`, breaks it, and returns what the stage says.
+fn failure_of(stage: Stage, fault: Fault) -> String {
+    let (model, options) = (Plugged::new("b580").unwrap(), Options::default());
+    let mut ladder = Ladder::new(connect(model.name(), &options.hardware).unwrap(), options);
+    for earlier in stage.up_to().filter(|&earlier| earlier != stage) {
+        ladder.climb(earlier).unwrap();
+    }
+    model.card().inject(fault);
+    let (stop, stopped) = mpsc::channel::<()>();
+    let card = model.card().clone();
+    // Pcode is allowed three minutes.
+    let hurry = thread::spawn(move || {
+        while stage == Stage::Pcode
+            && stopped.recv_timeout(Duration::from_millis(5))
+                == Err(mpsc::RecvTimeoutError::Timeout)
+        {
+            card.advance_clock(Duration::from_secs(20));
+        }
+    });
+    let result = ladder.climb(stage);
+    drop(stop);
+    hurry.join().unwrap();
+    if stage > Stage::Boot {
+        // Closing a session would otherwise wait for the watchdog.
+        model.card().clear(fault);
+    }
+    format!("{:#}", result.expect_err("the fault should fail the stage"))
+}
+
+#[test]
+fn every_stage_fails_on_a_fault_and_says_what_it_waited_for() {
+    let case = |stage| match stage {
+        Stage::Config => (Fault::AllOnes, "all ones"),
+        Stage::Pcode => (Fault::PcodeNeverReady, "PCODE_DATA0"),
+        Stage::Forcewake => (Fault::ForcewakeNeverAcks, "FORCEWAKE_ACK_GT"),
+        Stage::Vram => (Fault::VramNeverReady, "GU_CNTL"),
+        Stage::Dma => (Fault::FirmwareDmaStuck, "DMA_CTRL"),
+        Stage::Guc => (Fault::SignatureRejected, "signature"),
+        Stage::Contexts => (Fault::EnginesStall, "did not come"),
+        Stage::Boot => (Fault::SlpcNeverStarts, "SLPC"),
+        Stage::Store => (Fault::EnginesStall, "the end of the batch on bcs0"),
+        Stage::Interrupts => (Fault::InterruptsLost, "the interrupt of"),
+        Stage::Semaphore => (Fault::EnginesStall, "the start of the waiting batch"),
+        // These first wait for the driver to clear VRAM, which a stall would delay for long.
+        Stage::Copy | Stage::Kernel => (Fault::AllOnes, "all ones"),
+    };
+    // Each mostly sleeps until a deadline, so they run side by side.
+    thread::scope(|scope| {
+        for stage in Stage::Kernel.up_to() {
+            scope.spawn(move || {
+                let (fault, words) = case(stage);
+                let text = failure_of(stage, fault);
+                assert!(text.contains(words), "{stage}: {text}");
+            });
+        }
+    });
+}
