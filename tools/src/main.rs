@@ -8,6 +8,7 @@ mod demo;
 mod files;
 mod info;
 mod inspect;
+mod manual;
 mod number;
 mod report;
 mod run;
@@ -66,6 +67,14 @@ enum Command {
     Reg(inspect::Reg),
     /// Run a hand-written batch on one engine
     Submit(submit::Submit),
+    /// Print a completion script for a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages to a folder
+    #[command(hide = true)]
+    ManPages { folder: std::path::PathBuf },
     /// Check that this machine can drive its cards, and say how to mend what is wrong
     Doctor,
     /// Move a card from its driver to vfio-pci
@@ -110,6 +119,8 @@ fn main() -> ExitCode {
         Command::Decode(decode) => decode.run(format),
         Command::Serve(serve) => serve.run(&cards),
         Command::Status(status) => status.run(&cards, format),
+        Command::Completions { shell } => manual::print_completions(shell),
+        Command::ManPages { folder } => manual::write_man_pages(&folder),
         Command::Info => info::show(&cards, format),
     };
     let Err(error) = outcome else {

@@ -4,6 +4,7 @@ mod debian;
 mod intel;
 mod kernels;
 mod lab;
+mod package;
 mod process;
 mod speed;
 mod workspace;
@@ -27,6 +28,12 @@ enum Task {
     CheckDecoder(kernels::Selection),
     /// Compare `tilewright run` with PoCL
     CheckResults(kernels::results::Check),
+    /// Build the Debian package under target/debian
+    Deb,
+    /// Install the Debian package and `cargo install` the last commit, and run both
+    CheckPackages,
+    /// Check that every dependency has a permissive licence
+    CheckLicences,
     #[command(hide = true)]
     RunOnPocl { source: PathBuf, results: PathBuf },
     /// Check the driver and the model against outside software, in QEMU
@@ -44,6 +51,9 @@ fn main() -> ExitCode {
         Task::CheckDecoder(selection) => kernels::decoder::check(&selection),
         Task::CheckResults(options) => kernels::results::check(&options),
         Task::RunOnPocl { source, results } => kernels::pocl::run(&source, &results),
+        Task::Deb => package::deb::build().map(|path| println!("{}", path.display())),
+        Task::CheckPackages => package::check::run(),
+        Task::CheckLicences => package::licences::check(),
         Task::Lab(task) => task.run(),
         Task::Speed(options) => speed::run(&options),
     };

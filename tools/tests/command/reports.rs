@@ -60,3 +60,16 @@ fn a_stepping_can_be_forced_and_a_workaround_switched_off() {
             .contains(name)
     );
 }
+
+#[test]
+fn man_pages_and_completions_cover_the_subcommands() {
+    let folder = Folder::new();
+    folder.run("man-pages .").succeeds();
+    assert!(
+        String::from_utf8(folder.read("tilewright-run.1"))
+            .unwrap()
+            .contains("cooperative")
+    );
+    let script = folder.run("completions bash").succeeds().stdout;
+    assert!(String::from_utf8(script).unwrap().contains("--group-size"));
+}

@@ -1,0 +1,99 @@
+//! Installs Tilewright in both ways, outside the checkout, and runs what was installed.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use super::deb::{self, LIBRARY_FOLDER};
+use super::{LIBRARY, cargo};
+use crate::debian::{self, Package, Suite};
+use crate::process::output;
+use crate::workspace;
+
+pub fn run() -> Result<()> {
+    installed_package()?;
+    installed_by_cargo()
+}
+
+/// dpkg installs into a folder of its own, which needs no root and leaves the system alone.
+fn installed_package() -> Result<()> {
+    let package = deb::build()?;
+    let scratch = tempfile::tempdir()?;
+    let root = scratch.path().join("root");
+    fs::create_dir_all(root.join("var/lib/dpkg"))?;
+    output(
+        Command::new("dpkg")
+            .arg(format!("--root={}", root.display()))
+            .args([
+                "--log=/dev/null",
+                "--force-depends,not-root,bad-path",
+                "--install",
+            ])
+            .arg(&package),
+    )?;
+    let command = root.join("usr/bin/tilewright");
+    demo(&command, scratch.path())?;
+    println!("the package's command passes the demo");
+
+    // The benchmarks are a Level Zero program that checks its results.
+    let sid = debian::install(Suite::SID, &[Package::new("libze1", "1.32")])?;
+    let mut client = sid.loader();
+    client
+        .arg(&command)
+        .args(["bench", "--level-zero", "--quick", "--json"])
+        .current_dir(&scratch);
+    client.env(
+        "ZE_ENABLE_ALT_DRIVERS",
+        root.join(LIBRARY_FOLDER).join(LIBRARY),
+    );
+    let report: Value =
+        serde_json::from_str(&output(client.env("TILEWRIGHT_DEVICE", "model:b580"))?)?;
+    ensure!(
+        report["simulated"] == true,
+        "Level Zero's first GPU is not the model: {}",
+        report["device"]
+    );
+    println!("the package's library runs a Level Zero program through the stock loader");
+    Ok(())
+}
+
+/// This installs the last commit, and not the files as they are now.
+fn installed_by_cargo() -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let url = format!("file://{}", workspace::root().display());
+    let mut install = cargo();
+    install.current_dir(&scratch).args([
+        "install",
+        "--locked",
+        "--git",
+        &url,
+        "tilewright",
+        "--root",
+        ".",
+    ]);
+    output(
+        install
+            .arg("--target-dir")
+            .arg(workspace::target().join("install")),
+    )?;
+    demo(&scratch.path().join("bin/tilewright"), scratch.path())?;
+    println!("the command that `cargo install` makes passes the demo");
+    Ok(())
+}
+
+fn demo(command: &Path, folder: &Path) -> Result<()> {
+    let printed = output(Command::new(command).current_dir(folder).args([
+        "demo",
+        "--device",
+        "model:b580",
+        "--json",
+    ]))?;
+    ensure!(
+        serde_json::from_str::<Value>(&printed)?["passed"] == true,
+        "the demo printed {printed}"
+    );
+    Ok(())
+}
