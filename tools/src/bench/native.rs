@@ -10,7 +10,7 @@ use tilewright_runtime::{
 
 use super::gpu::{Gpu, Launch, Place, zebin};
 use super::results::Setup;
-use crate::cards::{self, Cards, Limit};
+use crate::cards::{self, Cards};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Rings {
@@ -52,16 +52,23 @@ impl Native {
         };
         let card = device.card();
         let automatic = format!("automatic, up to {} MHz", card.max_clock_mhz);
-        let limit = |limit: Limit| limit.map_or("off".into(), |limit| format!("{limit:?}"));
+        let clock = options
+            .clock_mhz
+            .map_or(automatic, |mhz| format!("{mhz} MHz"));
+        let park_delay = options
+            .park_delay
+            .map_or("off".into(), |delay| format!("{delay:?}"));
+        let of_owner = |setting| {
+            if card.is_served {
+                "the daemon's".into()
+            } else {
+                setting
+            }
+        };
         let settings = [
             ("firmware", card.firmware_version.clone()),
-            (
-                "gpu_clock",
-                options
-                    .clock_mhz
-                    .map_or(automatic, |mhz| format!("{mhz} MHz")),
-            ),
-            ("park_delay", limit(options.park_delay)),
+            ("gpu_clock", of_owner(clock)),
+            ("park_delay", of_owner(park_delay)),
             ("ring_placement", placement_name.into()),
             (
                 "spin",

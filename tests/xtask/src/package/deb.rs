@@ -19,6 +19,11 @@ const CONFIGURATION: &str = "etc/tilewright.toml";
 const COPIED: &[(&str, &str)] = &[
     ("README.md", "usr/share/doc/tilewright/README.md"),
     ("docs", "usr/share/doc/tilewright/docs"),
+    (
+        "tools/daemon/tilewright.service",
+        "usr/lib/systemd/system/tilewright.service",
+    ),
+    ("tools/daemon/tilewright.toml", CONFIGURATION),
     ("uapi/runtime/include", "usr/include/tilewright"),
 ];
 
@@ -70,7 +75,7 @@ pub fn build() -> Result<PathBuf> {
             .args([&command, &library]),
     )
     .context("building the package needs Debian's dpkg-dev")?;
-    let control = fs::read_to_string(workspace::root().join("packaging/control"))?
+    let control = include_str!("control")
         .replace("@VERSION@", env!("CARGO_PKG_VERSION"))
         .replace(
             "@DEPENDS@",
