@@ -8,8 +8,10 @@
 //! `hw_cmds_base.h`, `isQwordInOrderCounter`). Each *epoch* of 2^32 values therefore has words of
 //! its own, and the old epoch's words stay where they stopped.
 
+mod parking;
+
 use std::mem::offset_of;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
 /// The value after `value`. An epoch starts at one, since a wait for zero would not wait.
 #[inline]
@@ -116,16 +118,16 @@ impl Doorbell {
     #[inline]
     #[must_use = "a parked ring runs nothing until it is woken"]
     pub fn release(&self, value: u64) -> bool {
-        // Each side stores its word and then loads the other's, in one total order. So either
-        // `try_park` sees this value, or this sees the mark.
-        self.released.0[epoch(value) as usize % 2].store(value, Ordering::SeqCst);
-        self.parked.0.load(Ordering::SeqCst) != 0
+        parking::release(
+            &self.released.0[epoch(value) as usize % 2],
+            &self.parked.0,
+            value,
+        )
     }
 
     /// The newest released value.
     pub fn released(&self) -> u64 {
-        let [even, odd] = &self.released.0;
-        even.load(Ordering::SeqCst).max(odd.load(Ordering::SeqCst))
+        parking::newest(&self.released.0)
     }
 
     /// The newest value that the GPU has written. It changes whenever the ring makes progress.
@@ -148,20 +150,15 @@ impl Doorbell {
 
     /// Marks the ring parked, unless work was released after [`Self::idle_at`] gave `idle_at`.
     ///
-    /// On success the owner stops the ring. It holds one lock from this call until the ring has
-    /// stopped, and takes that lock to serve a wake-up.
+    /// On success the owner stops the ring. It holds one lock from this call until it has noted
+    /// that, and takes that lock to serve a wake-up.
     pub fn try_park(&self, idle_at: u64) -> bool {
-        self.parked.0.store(1, Ordering::SeqCst);
-        let still_idle = self.released() == idle_at;
-        if !still_idle {
-            self.unpark();
-        }
-        still_idle
+        parking::try_park(&self.released.0, &self.parked.0, idle_at)
     }
 
-    /// Clears the mark, once the owner has started the ring again.
+    /// Clears the mark, once the owner has decided to start the ring again.
     pub fn unpark(&self) {
-        self.parked.0.store(0, Ordering::SeqCst);
+        parking::unpark(&self.parked.0);
     }
 }
 

@@ -1,10 +1,12 @@
 //! The driver on the model, through the Rust API.
 
 mod corpus;
+mod daemon;
 mod event_storage;
 mod events;
 mod graphs;
 mod hierarchy;
+mod ipc;
 mod lifetimes;
 mod modules;
 mod replay;

@@ -5,6 +5,7 @@ mod bench;
 mod bring_up;
 mod reports;
 mod running;
+mod serving;
 mod tracing;
 
 use std::fs;

@@ -67,7 +67,7 @@ pub(super) fn admit(shared: &Shared, socket: usize, stream: UnixStream) -> Optio
             shared,
         }),
         Err(error) => {
-            tracing::debug!(peer.pid, peer.uid, %error, "connection refused");
+            tracing::debug!(pid = peer.pid, uid = peer.uid, %error, "connection refused");
             // The socket's buffer is empty, so this does not wait.
             let _ = wire::send(&stream, &Result::<Reply>::Err(error), None);
             None
@@ -214,7 +214,7 @@ impl Connection<'_> {
             charges: HashMap::new(),
             queues: HashSet::new(),
         });
-        tracing::info!(peer.pid, peer.uid, card, "session opened");
+        tracing::info!(pid = peer.pid, uid = peer.uid, card, "session opened");
         Ok(theirs.into())
     }
 }

@@ -138,9 +138,10 @@ impl Grant {
     /// Refuses to add `more` to `held` if that passes a quota. `holder` names whose it is.
     pub fn check(&self, holder: &str, held: Usage, more: Usage) -> Result<()> {
         type Refusal = fn(String) -> Error;
+        type Field = fn(Usage) -> u64;
         let bytes: fn(u64) -> String = |amount| Bytes(amount).to_string();
         let count: fn(u64) -> String = |amount| amount.to_string();
-        let kinds: [(_, fn(Usage) -> u64, _, Refusal); 5] = [
+        let kinds: [(_, Field, _, Refusal); 5] = [
             (
                 "vram",
                 |usage| usage.vram_bytes,

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use tilewright_control::model::Plugged;
 use tilewright_control::{Card, Options};
 use tilewright_protocol::{
-    Access, Card as _, CardInfo, Control, Listener, Loss, Mapping, MemoryId, Priority, Purpose,
-    QueueId, QueueRequest, Result,
+    Access, CardInfo, Control, Listener, Loss, Mapping, MemoryId, Priority, Purpose, QueueId,
+    QueueRequest, Result,
 };
 use tilewright_ring::{Batch, Doorbell, Encoder, EngineClass, GpuAddress};
 
@@ -38,13 +38,7 @@ impl Bench {
     }
 
     pub fn client(&self) -> Client {
-        let heard = Arc::<Heard>::default();
-        Client {
-            session: self.card.open_session(heard.clone()).unwrap(),
-            heard,
-            info: self.card.info().clone(),
-            next_address: AtomicU64::new(1 << 32),
-        }
+        Client::of(&*self.card)
     }
 }
 
@@ -115,6 +109,16 @@ pub struct Client {
 }
 
 impl Client {
+    pub fn of(card: &dyn tilewright_protocol::Card) -> Self {
+        let heard = Arc::<Heard>::default();
+        Self {
+            session: card.open_session(heard.clone()).unwrap(),
+            heard,
+            info: card.info().clone(),
+            next_address: AtomicU64::new(1 << 32),
+        }
+    }
+
     /// Unused addresses.
     pub fn mapping(&self, size: u64, purpose: Purpose) -> Mapping {
         let span = size.next_multiple_of(Mapping::DEVICE_ALIGNMENT);

@@ -4,6 +4,8 @@
 
 mod boot;
 mod client;
+#[cfg(feature = "daemon")]
+mod daemon;
 mod hardware;
 mod page_tables;
 mod queues;
