@@ -126,7 +126,7 @@ pub struct Rig {
     /// The booted cards, for presenting them in other ways.
     pub cards: Vec<Arc<dyn Card>>,
     /// What they are reached through, if `TILEWRIGHT_TEST_DAEMON` is set.
-    _served: Option<Served>,
+    pub served: Option<Served>,
     /// The models, which panic as they drop if they saw a violation. They are last, so that they
     /// also see the cards shut down.
     pub models: Vec<Plugged>,
@@ -172,7 +172,7 @@ impl Rig {
             device: driver.devices()[0].clone(),
             driver,
             cards,
-            _served: served,
+            served,
             models,
         })
     }

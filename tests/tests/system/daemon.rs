@@ -9,7 +9,7 @@ use rand::{Rng, SeedableRng};
 use tilewright_control::model::Plugged;
 use tilewright_model::Fault;
 use tilewright_runtime::{
-    Append, Buffer, CardOptions, Context, Device, Driver, DriverOptions, Hierarchy, Kernel, List,
+    Buffer, CardOptions, Context, Device, Driver, DriverOptions, Hierarchy, Kernel, List,
     ListOptions, Order,
 };
 use tilewright_tests::*;
@@ -237,7 +237,7 @@ fn conduct() -> Outcome {
         .split(',')
         .map(|number| number.trim().parse())
         .collect::<Result<Vec<usize>, _>>()?;
-    let [count @ 2.., faults, seed] = numbers[..] else {
+    let [count @ 2..=usize::MAX, faults, seed] = numbers[..] else {
         return Err("TILEWRIGHT_SOAK is CLIENTS,FAULTS,SEED, with at least two clients".into());
     };
     let mut random = SmallRng::seed_from_u64(seed as u64);

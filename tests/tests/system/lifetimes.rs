@@ -136,9 +136,10 @@ fn a_forked_child_gets_errors_and_leaves_the_parents_work_alone() -> Outcome {
                 device,
                 driver,
                 cards,
+                served,
                 models,
             } = rig;
-            std::mem::forget((cards, models));
+            std::mem::forget((cards, served, models));
             drop((list, increment, count, done, gate, context, device, driver));
             // SAFETY: this ends the child without running the test harness's exit code.
             unsafe { nix::libc::_exit(i32::from(!all_refused)) }
