@@ -8,6 +8,7 @@ mod package;
 mod process;
 mod speed;
 mod workspace;
+mod ze_types;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -36,6 +37,8 @@ enum Task {
     CheckLicences,
     #[command(hide = true)]
     RunOnPocl { source: PathBuf, results: PathBuf },
+    /// Regenerate the Level Zero types from the headers
+    ZeTypes,
     /// Check the driver and the model against outside software, in QEMU
     #[command(subcommand)]
     Lab(lab::Task),
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
         Task::Deb => package::deb::build().map(|path| println!("{}", path.display())),
         Task::CheckPackages => package::check::run(),
         Task::CheckLicences => package::licences::check(),
+        Task::ZeTypes => ze_types::generate(),
         Task::Lab(task) => task.run(),
         Task::Speed(options) => speed::run(&options),
     };

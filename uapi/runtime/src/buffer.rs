@@ -80,7 +80,12 @@ impl Context {
         Ok(self.buffer(allocation, size, Some(owner)))
     }
 
-    fn buffer(&self, allocation: Allocation, size: u64, owner: Option<&Member>) -> Buffer {
+    pub(crate) fn buffer(
+        &self,
+        allocation: Allocation,
+        size: u64,
+        owner: Option<&Member>,
+    ) -> Buffer {
         Buffer(Arc::new(Inner {
             allocation,
             size,
@@ -114,6 +119,11 @@ impl Buffer {
     #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.0.allocation.pointer()
+    }
+
+    /// The size of the pages that map it.
+    pub fn page_size(&self) -> u64 {
+        self.0.allocation.page_size()
     }
 
     /// The device whose VRAM holds it, or none for a host buffer.

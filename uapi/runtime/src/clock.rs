@@ -84,6 +84,10 @@ impl Clock {
         }
     }
 
+    pub fn bits(&self) -> u32 {
+        self.mask.count_ones()
+    }
+
     /// Takes in a fresh reading of both clocks.
     pub fn observe(&self, sample: ClockSample) -> ClockPair {
         let pair = ClockPair {

@@ -34,6 +34,10 @@ pub enum ErrorKind {
     OutOfHostMemory,
     /// A module is damaged, or is for another GPU.
     InvalidModule,
+    /// The compiler refused the source. The text holds its log.
+    BuildFailed,
+    /// The compiler is not installed.
+    NoCompiler,
     /// A module has no kernel or variable of that name.
     UnknownName,
     /// A kernel argument is missing, or has the wrong index, kind or size.

@@ -10,6 +10,7 @@ compile_error!("Tilewright relies on Linux's VFIO, and on x86-64's order of stor
 mod buffer;
 mod builtin;
 mod clock;
+mod compile;
 mod context;
 mod device;
 mod error;
@@ -33,15 +34,17 @@ pub use zerocopy;
 
 pub use buffer::{Buffer, Span};
 pub use clock::{ClockPair, Timestamp};
+pub use compile::{Compiled, Source, Spirv};
 pub use context::Context;
 pub use device::{AffinityMask, Device, Driver, DriverOptions, Hierarchy};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, EventFlags, EventPoint, ExternalStorage, Tag, Timing};
 pub use ipc::IpcHandle;
-pub use kernel::{CacheConfig, Kernel, RootGroupQuery};
+pub use kernel::{CacheConfig, Kernel, KernelLimits, RootGroupQuery};
 pub use list::{
     Append, List, ListOptions, MAX_PATTERN, Order, Recorder, Recording, RingPlacement, Rows,
 };
+pub use memory::is_device_pointer;
 pub use module::Module;
 pub use reservation::{CacheDomain, PIPE_HEADER, Pipe, ReservationLimits, ReservationSet};
 pub use zebin::{Argument, ArgumentKind};

@@ -47,7 +47,7 @@ pub(crate) fn allocate_for(
 /// What a module's kernels share. It holds no context, so a context can hold it.
 pub(crate) struct Image {
     code: Allocation,
-    data: Option<Allocation>,
+    data: Option<Arc<Allocation>>,
     globals_offset: u64,
     pub print_buffer: Option<PrintBuffer>,
     pub space: Arc<Space>,
@@ -57,7 +57,7 @@ impl Image {
     pub fn constants(&self) -> GpuAddress {
         self.data
             .as_ref()
-            .map_or(GpuAddress(0), Allocation::address)
+            .map_or(GpuAddress(0), |data| data.address())
     }
 
     pub fn globals(&self) -> GpuAddress {
@@ -124,7 +124,7 @@ impl Loaded {
             .transpose()?;
         let mut image = Image {
             code,
-            data,
+            data: data.map(Arc::new),
             globals_offset: program.globals_offset,
             print_buffer: None,
             space: space.clone(),
@@ -280,6 +280,15 @@ impl Module {
             std::ptr::with_exposed_provenance_mut(address.0 as usize),
             place.end - place.start,
         ))
+    }
+
+    /// The memory that holds all its [variables](Self::variable), for copies on a list.
+    pub fn variables(&self) -> Option<crate::Buffer> {
+        let data = self.loaded.image.data.as_ref()?;
+        Some(
+            self.context
+                .buffer(data.view(), data.size(), Some(&self.member)),
+        )
     }
 
     /// Copies a program-scope variable's bytes now. This waits for no list.

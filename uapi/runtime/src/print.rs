@@ -14,7 +14,7 @@ use crate::module::allocate_for;
 use crate::{Context, Result};
 
 /// The size that Intel's compiler assumes.
-const BUFFER_BYTES: usize = 4 << 20;
+pub(crate) const BUFFER_BYTES: usize = 4 << 20;
 const EMPTY: [u8; 4] = 4_u32.to_le_bytes();
 /// The most that a width or a precision counts for.
 const MAX_FIELD: usize = 4096;

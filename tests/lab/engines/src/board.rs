@@ -35,9 +35,8 @@ pub struct Board {
 
 impl Board {
     pub fn new(trace: Option<&str>) -> Self {
-        let create = |path| {
-            File::create(path).unwrap_or_else(|error| fail(format_args!("{path}: {error}")))
-        };
+        let create =
+            |path| File::create(path).unwrap_or_else(|error| fail(format_args!("{path}: {error}")));
         let mut board = Self {
             ggtt: vec![0],
             started: Instant::now(),

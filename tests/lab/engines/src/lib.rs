@@ -45,12 +45,21 @@ pub struct Gpu {
 ///
 /// `trace` must be null or a C string. The card must be used by one thread at a time.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpu_create(battlemage: bool, tiles: u32, xe_cores: u32, trace: *const c_char) -> Box<Gpu> {
+pub unsafe extern "C" fn gpu_create(
+    battlemage: bool,
+    tiles: u32,
+    xe_cores: u32,
+    trace: *const c_char,
+) -> Box<Gpu> {
     // SAFETY: the caller passes a C string.
     let trace = (!trace.is_null()).then(|| unsafe { CStr::from_ptr(trace) }.to_string_lossy());
     let mut board = Board::new(trace.as_deref());
     let platform = Platform {
-        generation: if battlemage { Generation::Bmg } else { Generation::Pvc },
+        generation: if battlemage {
+            Generation::Bmg
+        } else {
+            Generation::Pvc
+        },
         engines: vec![COPY, COMPUTE],
         xe_cores,
         eus_per_core: 8,

@@ -96,6 +96,15 @@ impl Device {
 
     /// An identity that is the same in every hierarchy and under every mask.
     pub fn uuid(&self) -> [u8; 16] {
+        let mut uuid = self.card_uuid();
+        if !self.is_card() {
+            uuid[15] = self.first_tile() as u8 + 1;
+        }
+        uuid
+    }
+
+    /// The [identity](Self::uuid) of its card, even in a hierarchy that does not show the card.
+    pub fn card_uuid(&self) -> [u8; 16] {
         let card = self.card();
         // FNV-1a, since the standard library's hashes may change between releases.
         let location = card.location.bytes();
@@ -109,10 +118,12 @@ impl Device {
         uuid[5] = card.granted_tiles.map_or(0, |tiles| tiles.0);
         uuid[6..14].copy_from_slice(&location.to_le_bytes());
         uuid[14] = self.tree.namesakes_before;
-        if !self.is_card() {
-            uuid[15] = self.first_tile() as u8 + 1;
-        }
         uuid
+    }
+
+    /// The bits of its clock that the hardware keeps.
+    pub fn timestamp_bits(&self) -> u32 {
+        self.clock().bits()
     }
 
     /// Its Xe cores, over all its tiles.

@@ -360,7 +360,8 @@ impl Event {
         ))
     }
 
-    fn timing_and_device(&self) -> Result<Option<(Timing, Device)>> {
+    /// [`Self::timing`], with the device whose clock it is on.
+    pub fn timing_and_device(&self) -> Result<Option<(Timing, Device)>> {
         self.context().health().check_process()?;
         ensure!(
             self.flags().intersects(EventFlags::TIMED),

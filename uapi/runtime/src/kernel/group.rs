@@ -10,7 +10,7 @@ use crate::module::Code;
 use crate::zebin::{ImplicitArguments, KernelLayout};
 
 /// The most work-items of a group: the walker's local maxima have ten bits.
-const MAX_ITEMS: u32 = 1024;
+pub(super) const MAX_ITEMS: u32 = 1024;
 
 /// The offsets of what a launch puts in the heap: a table of local IDs and the implicit arguments,
 /// if the kernel calls functions; the payload; and the surfaces of bindless buffers

@@ -1,6 +1,7 @@
 //! A kernel with its arguments and group size, kept in the form that a launch copies.
 
 mod group;
+mod limits;
 mod residency;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use tilewright_ring::{GpuAddress, LocalMemorySplit, Walker};
 use zerocopy::{Immutable, IntoBytes};
 
 pub(crate) use group::HeapLayout;
+pub use limits::KernelLimits;
 pub(crate) use residency::Footprint;
 pub use residency::RootGroupQuery;
 
@@ -163,6 +165,26 @@ impl Kernel {
         self.layout().scratch[0]
     }
 
+    /// Whether it calls `printf`; see [`Module::take_printed`](crate::Module::take_printed).
+    pub fn prints(&self) -> bool {
+        self.layout().prints
+    }
+
+    /// The size that `intel_reqd_sub_group_size` demands.
+    pub fn required_sub_group_size(&self) -> Option<u32> {
+        self.layout().required_sub_group_size
+    }
+
+    /// The attributes in its source, as OpenCL's `CL_KERNEL_ATTRIBUTES` gives them.
+    pub fn attributes(&self) -> &str {
+        &self.layout().attributes
+    }
+
+    /// Checks now what a later launch on `device` would: all but its group counts.
+    pub fn check_ready(&self, context: &Context, device: &crate::Device) -> Result<()> {
+        self.check_launch(context, context.member(device)?, [1; 3], false)
+    }
+
     /// Whether it contains `global_barrier()`, which only a cooperative launch may reach.
     pub fn has_root_barrier(&self) -> bool {
         self.layout().uses_sync_buffer
@@ -204,7 +226,8 @@ impl Kernel {
     /// keeps its memory alive.
     #[inline]
     pub fn set_pointer<T>(&mut self, index: usize, pointer: *const T) -> Result<()> {
-        self.set_address(index, GpuAddress(pointer.addr() as u64), false)?;
+        let in_vram = crate::is_device_pointer(pointer);
+        self.set_address(index, GpuAddress(pointer.addr() as u64), in_vram)?;
         if self.buffers[index].is_some() {
             self.hold(index, None);
         }

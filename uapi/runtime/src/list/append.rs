@@ -74,6 +74,11 @@ pub trait Append {
     /// The device that its work runs on.
     fn device(&self) -> &Device;
 
+    /// Checks that the list can wait for and signal the order's events, and appends nothing.
+    fn check(&mut self, order: Order<'_>) -> Result<()> {
+        self.sink().identity().check_order(order)
+    }
+
     /// Launches `groups` work-groups of `kernel`, with its present arguments and group size.
     ///
     /// # Safety

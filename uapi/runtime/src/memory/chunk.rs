@@ -12,6 +12,7 @@ use tilewright_ring::GpuAddress;
 
 use super::Exported;
 use super::addresses::Addresses;
+use super::vram_map::Marked;
 use crate::error::ensure;
 use crate::{Error, ErrorKind, Result};
 
@@ -23,6 +24,8 @@ pub(crate) struct Chunk {
     sessions: Sessions,
     /// Its name in each session that maps it, by the session's index.
     names: Vec<(usize, MemoryId)>,
+    /// Dropped before the addresses can be given to anything else.
+    vram: Option<Marked>,
     addresses: Addresses,
 }
 
@@ -37,6 +40,7 @@ impl Chunk {
         let chunk = Self {
             sessions: sessions.clone(),
             names: Vec::new(),
+            vram: None,
             addresses,
         };
         (chunk, mapping)
@@ -52,6 +56,9 @@ impl Chunk {
         let (mut chunk, mapping) = Self::unmapped(sessions, addresses, Purpose::Data);
         let name = sessions[card].allocate(mapping, tiles);
         chunk.names.push((card, name.map_err(Error::from_control)?));
+        chunk.vram = Some(Marked::new(
+            mapping.address.0..mapping.address.0 + mapping.size,
+        ));
         Ok(chunk)
     }
 
@@ -110,6 +117,7 @@ impl Chunk {
                 .names
                 .push((card, import.map_err(Error::from_control)?.memory));
         }
+        chunk.vram = card.map(|_| Marked::new(mapping.address.0..mapping.address.0 + mapping.size));
         Ok(chunk)
     }
 

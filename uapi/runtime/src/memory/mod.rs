@@ -6,6 +6,7 @@ mod pool;
 mod ranges;
 mod retirement;
 mod sharing;
+mod vram_map;
 
 use std::collections::{HashMap, HashSet};
 use std::mem::ManuallyDrop;
@@ -20,6 +21,7 @@ use tilewright_ring::GpuAddress;
 
 pub(crate) use retirement::{DoorbellPage, QueueKey};
 pub(crate) use sharing::Exported;
+pub use vram_map::is_device_pointer;
 
 use crate::error::ensure;
 use crate::health::{Health, Patience};
@@ -92,6 +94,8 @@ struct Block {
 enum Source {
     /// The pooled chunk that starts here.
     Pool(u64),
+    /// Another allocation, which this keeps alive.
+    View(Arc<Allocation>),
     Own(Box<Chunk>),
 }
 
@@ -361,6 +365,24 @@ impl Allocation {
         self.block.range.end - self.block.range.start
     }
 
+    /// The same memory, with another owner.
+    pub fn view(self: &Arc<Self>) -> Self {
+        let block = Block {
+            range: self.block.range.clone(),
+            place: self.block.place,
+            source: Source::View(self.clone()),
+        };
+        Self {
+            block: ManuallyDrop::new(block),
+            space: self.space.clone(),
+        }
+    }
+
+    /// The size of the pages that map it.
+    pub fn page_size(&self) -> u64 {
+        self.block.place.page_size()
+    }
+
     fn into_remains(self) -> Remains {
         let mut this = ManuallyDrop::new(self);
         // SAFETY: `this` is never dropped, and each field is moved out once.
@@ -378,8 +400,12 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         if !self.space.health.is_forked() {
             // SAFETY: the field is not used again.
-            let remains = Remains::Block(unsafe { ManuallyDrop::take(&mut self.block) });
-            self.space.retire(|retirement| retirement.bury(remains));
+            let block = unsafe { ManuallyDrop::take(&mut self.block) };
+            // What a view shows is retired by itself.
+            if !matches!(block.source, Source::View(_)) {
+                self.space
+                    .retire(|retirement| retirement.bury(Remains::Block(block)));
+            }
         }
     }
 }

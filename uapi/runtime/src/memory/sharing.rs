@@ -80,6 +80,7 @@ impl Allocation {
 
     fn with_chunk<T>(&self, use_chunk: impl FnOnce(&Chunk) -> T) -> T {
         match &self.block.source {
+            Source::View(whole) => whole.with_chunk(use_chunk),
             Source::Own(chunk) => use_chunk(chunk),
             Source::Pool(start) => {
                 use_chunk(self.space.holdings.pools.lock()[&self.block.place].chunk(*start))

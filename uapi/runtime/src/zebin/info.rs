@@ -45,6 +45,30 @@ pub(super) struct Function {
 #[derive(Debug, Default, Deserialize)]
 pub(super) struct Attributes {
     pub invalid_kernel: Option<String>,
+    pub intel_reqd_sub_group_size: Option<u32>,
+    pub reqd_work_group_size: Option<[u32; 3]>,
+    pub work_group_size_hint: Option<[u32; 3]>,
+    pub vec_type_hint: Option<String>,
+}
+
+impl Attributes {
+    /// As they are written in OpenCL C, with spaces between them.
+    pub fn source_text(&self) -> String {
+        let sizes = |sizes: [u32; 3]| sizes.map(|size| size.to_string()).join(",");
+        let all = [
+            (
+                "intel_reqd_sub_group_size",
+                self.intel_reqd_sub_group_size.map(|size| size.to_string()),
+            ),
+            ("reqd_work_group_size", self.reqd_work_group_size.map(sizes)),
+            ("work_group_size_hint", self.work_group_size_hint.map(sizes)),
+            ("vec_type_hint", self.vec_type_hint.clone()),
+        ];
+        let given = all
+            .into_iter()
+            .filter_map(|(name, value)| Some(format!("{name}({})", value?)));
+        given.collect::<Vec<_>>().join(" ")
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

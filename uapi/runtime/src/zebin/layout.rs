@@ -144,6 +144,8 @@ pub(crate) struct KernelLayout {
     /// The offset of the entry that expects local IDs from the hardware.
     pub entry_with_generated_ids: u32,
     pub required_group_size: Option<[u32; 3]>,
+    pub required_sub_group_size: Option<u32>,
+    pub attributes: String,
     pub static_local_memory: u32,
     /// Whether the offsets of local arguments must count the static local memory.
     pub local_offsets_are_absolute: bool,
@@ -225,6 +227,8 @@ impl KernelLayout {
             return Err(format!("the compiler marked it invalid ({reason})"));
         }
         let mut layout = Self::from_environment(environment)?;
+        layout.required_sub_group_size = kernel.user_attributes.intel_reqd_sub_group_size;
+        layout.attributes = kernel.user_attributes.source_text();
         for parameter in signature.iter().flat_map(|signature| &signature.args_info) {
             layout.declare(parameter)?;
         }

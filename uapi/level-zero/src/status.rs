@@ -1,0 +1,118 @@
+//! Result codes, and the description of each thread's last error.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char};
+use std::fmt::Display;
+use std::num::NonZeroU32;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use tilewright_runtime::{Error, ErrorKind};
+
+use crate::sys::*;
+
+/// A `ze_result_t`.
+pub type Code = u32;
+pub type Result<T = ()> = std::result::Result<T, Failure>;
+
+/// A code other than success, whose description is already recorded.
+#[derive(Clone, Copy, Debug)]
+pub struct Failure(NonZeroU32);
+
+thread_local! {
+    static LAST_ERROR: RefCell<CString> = RefCell::default();
+}
+
+#[cold]
+pub fn fail(code: Code, why: impl Display) -> Failure {
+    let text = CString::new(why.to_string().replace('\0', " ")).unwrap_or_default();
+    // Static destructors call us after the thread's storage is gone.
+    let _ = LAST_ERROR.try_with(|last| last.replace(text));
+    Failure(NonZeroU32::new(code).expect("a failure is not a success"))
+}
+
+/// Valid until this thread's next error.
+pub fn last_error() -> *const c_char {
+    let text = LAST_ERROR.try_with(|last| last.borrow().as_ptr());
+    text.unwrap_or(c"".as_ptr())
+}
+
+/// Success, or else `ZE_RESULT_NOT_READY`.
+#[inline]
+pub fn ready(is_ready: bool) -> Result {
+    const NOT_READY: Failure = Failure(NonZeroU32::new(ZE_RESULT_NOT_READY).unwrap());
+    if is_ready { Ok(()) } else { Err(NOT_READY) }
+}
+
+impl From<Error> for Failure {
+    #[cold]
+    fn from(error: Error) -> Self {
+        use ErrorKind::*;
+        let code = match error.kind() {
+            NoDevice | InvalidOption | Forked => ZE_RESULT_ERROR_UNINITIALIZED,
+            InvalidArgument | InvalidKernelArgument | Limit => ZE_RESULT_ERROR_INVALID_ARGUMENT,
+            Unsupported => ZE_RESULT_ERROR_UNSUPPORTED_FEATURE,
+            OutOfDeviceMemory => ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY,
+            OutOfHostMemory => ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY,
+            InvalidModule => ZE_RESULT_ERROR_INVALID_NATIVE_BINARY,
+            BuildFailed => ZE_RESULT_ERROR_MODULE_BUILD_FAILURE,
+            NoCompiler => ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE,
+            UnknownName => ZE_RESULT_ERROR_INVALID_KERNEL_NAME,
+            InvalidGroupSize => ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION,
+            NotHostVisible => ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT,
+            Hang | Fault | DeviceLost => ZE_RESULT_ERROR_DEVICE_LOST,
+            _ => ZE_RESULT_ERROR_UNKNOWN,
+        };
+        fail(code, error)
+    }
+}
+
+/// Runs the body of an entry point. No panic gets past it.
+#[inline(always)]
+pub fn call(body: impl FnOnce() -> Result) -> Code {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => ZE_RESULT_SUCCESS,
+        Ok(Err(Failure(code))) => code.get(),
+        Err(panic) => panicked(panic),
+    }
+}
+
+#[cold]
+fn panicked(panic: Box<dyn std::any::Any + Send>) -> Code {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref::<&str>().copied());
+    let why = format!("a bug in Tilewright: {}", text.unwrap_or("a panic"));
+    fail(ZE_RESULT_ERROR_UNKNOWN, why).0.get()
+}
+
+/// Returns the given code, with a formatted description, unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $code:expr, $($text:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::status::fail($code, format_args!($($text)+)));
+        }
+    };
+}
+pub(crate) use require;
+
+/// Refuses flags, or an enumerator, above the highest that the specification defines.
+pub fn known(what: &str, value: u32, highest: u32) -> Result {
+    require!(
+        value <= highest,
+        ZE_RESULT_ERROR_INVALID_ENUMERATION,
+        "{what}: {value:#x} is above {highest:#x}, the highest defined"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_a_code_with_a_description() {
+        assert_eq!(call(|| panic!("on purpose")), ZE_RESULT_ERROR_UNKNOWN);
+        let text = LAST_ERROR.with_borrow(CString::clone);
+        assert_eq!(text, c"a bug in Tilewright: on purpose");
+    }
+}

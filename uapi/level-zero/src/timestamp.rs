@@ -1,0 +1,183 @@
+//! Kernel and global timestamps. All are ticks of one clock, as wide as the card has it.
+
+use tilewright_runtime::{self as rt, Append, zerocopy::IntoBytes};
+
+use crate::abi::{Handle, In, Out};
+use crate::copy::Memory;
+use crate::device::Device;
+use crate::driver::Driver;
+use crate::event::{Event, Ordering};
+use crate::list::{List, append, task};
+use crate::status::{Code, Result, call, ready};
+use crate::sys::*;
+
+fn ticks(device: &rt::Device, moment: rt::Timestamp) -> u64 {
+    moment.ticks() & (u64::MAX >> (u64::BITS - device.timestamp_bits()))
+}
+
+/// The start and end of the event's work, or none if it is not complete.
+fn stamps(event: &rt::Event) -> rt::Result<Option<[u64; 2]>> {
+    let timing = event.timing_and_device()?;
+    Ok(timing.map(|(timing, device)| [timing.start, timing.end].map(|at| ticks(&device, at))))
+}
+
+/// A work-group is never preempted, so the context's time is the global time.
+fn result(event: &rt::Event) -> Result<ze_kernel_timestamp_result_t> {
+    let stamps = stamps(event)?;
+    ready(stamps.is_some())?;
+    let [kernelStart, kernelEnd] = stamps.unwrap_or_default();
+    let global = ze_kernel_timestamp_data_t {
+        kernelStart,
+        kernelEnd,
+    };
+    Ok(ze_kernel_timestamp_result_t {
+        global,
+        context: global,
+    })
+}
+
+pub extern "C" fn zeDeviceGetGlobalTimestamps(
+    device: Handle<Device>,
+    host_time: Out<u64>,
+    device_time: Out<u64>,
+) -> Code {
+    call(|| {
+        let (device, host_time, device_time) =
+            (&device.get()?.runtime, host_time.get()?, device_time.get()?);
+        let clocks = Driver::get()?
+            .default_context()?
+            .get()?
+            .runtime
+            .clocks(device)?;
+        (*host_time, *device_time) = (clocks.host_nanoseconds, ticks(device, clocks.device));
+        Ok(())
+    })
+}
+
+pub extern "C" fn zeEventQueryKernelTimestamp(
+    event: Handle<Event>,
+    to: Out<ze_kernel_timestamp_result_t>,
+) -> Code {
+    call(|| {
+        let (event, to) = (event.get()?, to.get()?);
+        *to = result(&event.runtime)?;
+        Ok(())
+    })
+}
+
+/// One result covers all the tiles of a launch.
+pub extern "C" fn zeEventQueryTimestampsExp(
+    event: Handle<Event>,
+    device: Handle<Device>,
+    count: Out<u32>,
+    to: Out<ze_kernel_timestamp_result_t>,
+) -> Code {
+    call(|| {
+        let (event, _, count) = (event.get()?, device.get()?, count.get()?);
+        if let Some(to) = to.optional().filter(|_| *count > 0) {
+            *to = result(&event.runtime)?;
+        }
+        *count = 1;
+        Ok(())
+    })
+}
+
+pub extern "C" fn zeEventQueryKernelTimestampsExt(
+    event: Handle<Event>,
+    device: Handle<Device>,
+    count: Out<u32>,
+    results: Out<ze_event_query_kernel_timestamps_results_ext_properties_t>,
+) -> Code {
+    call(|| {
+        let (event, _, count) = (&event.get()?.runtime, device.get()?, count.get()?);
+        if let Some(results) = results.optional().filter(|_| *count > 0) {
+            // SAFETY: both are members of the caller's structure.
+            let (in_ticks, on_host) = unsafe {
+                (
+                    Out::member(results.pKernelTimestampsBuffer),
+                    Out::member(results.pSynchronizedTimestampsBuffer),
+                )
+            };
+            in_ticks.set_if_wanted(result(event)?);
+            if let Some((timing, device)) = event.timing_and_device()? {
+                let clocks = event.context().clocks(&device)?;
+                let [kernelStart, kernelEnd] =
+                    [timing.start, timing.end].map(|at| clocks.to_host_nanoseconds(at));
+                let global = ze_synchronized_timestamp_data_ext_t {
+                    kernelStart,
+                    kernelEnd,
+                };
+                on_host.set_if_wanted(ze_synchronized_timestamp_result_ext_t {
+                    global,
+                    context: global,
+                });
+            }
+        }
+        *count = 1;
+        Ok(())
+    })
+}
+
+pub extern "C" fn zeCommandListAppendWriteGlobalTimestamp(
+    list: Handle<List>,
+    pointer: *mut u8,
+    signal: Handle<Event>,
+    wait_count: u32,
+    waits: In<Handle<Event>>,
+) -> Code {
+    call(|| {
+        let (list, order) = (list.get()?, Ordering::new(signal, wait_count, waits)?);
+        let target = Memory::find(pointer, 8)?;
+        if let Some(word) = target
+            .span_for(list)
+            .filter(|_| pointer.addr().is_multiple_of(8))
+        {
+            return append!(list, |to| to.write_timestamp(word, order.whole()));
+        }
+        let word = list.context.host_buffer(8)?;
+        let staged = Memory::of(word.all());
+        let deliver = task(move || target.copy_now(&staged));
+        append!(list, |to| to
+            .check(order.whole())
+            .and_then(|()| to.write_timestamp(word.all(), order.part(true, false)))
+            .and_then(|()| to.host_task(deliver, order.part(false, true))))
+    })
+}
+
+pub extern "C" fn zeCommandListAppendQueryKernelTimestamps(
+    list: Handle<List>,
+    count: u32,
+    events: In<Handle<Event>>,
+    pointer: *mut u8,
+    offsets: In<usize>,
+    signal: Handle<Event>,
+    wait_count: u32,
+    waits: In<Handle<Event>>,
+) -> Code {
+    const SIZE: usize = size_of::<ze_kernel_timestamp_result_t>();
+    call(|| {
+        let (list, _) = (list.get()?, events.get()?);
+        let order = Ordering::new(signal, wait_count, waits)?;
+        crate::memory::not_null(pointer)?;
+        let offsets = offsets.array(count as usize * usize::from(offsets.optional().is_some()))?;
+        let events = Ordering::new(Handle::NULL, count, events)?.waits;
+        let queries = events.iter().enumerate().map(|(index, &event)| {
+            let offset = offsets.get(index).copied().unwrap_or(index * SIZE);
+            Ok((
+                event.clone(),
+                Memory::find(pointer.wrapping_add(offset), SIZE)?,
+            ))
+        });
+        let queries = queries.collect::<Result<Vec<_>>>()?;
+        let answer = task(move || {
+            queries
+                .iter()
+                .try_for_each(|(event, target)| match stamps(event) {
+                    Ok(Some(stamps)) => target.write(0, [stamps; 2].as_bytes()),
+                    // The result is undefined for an event that no list has signalled.
+                    _ => Ok(()),
+                })
+        });
+        append!(list, |to| to.host_task(answer, order.whole()))
+    })
+}

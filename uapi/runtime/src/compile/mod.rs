@@ -1,0 +1,216 @@
+//! OpenCL C and SPIR-V to zebin, through Intel's `ocloc` program.
+
+mod cache;
+mod spirv;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+use std::{env, fs, io};
+
+use tilewright_ring::Generation;
+
+pub use spirv::Spirv;
+
+use crate::error::ensure;
+use crate::{Device, Error, ErrorKind, PIPE_HEADER, Result};
+
+const OUTPUT: &str = "module.zebin";
+
+/// What [`Device::compile`] takes.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Source<'a> {
+    /// OpenCL C 3.0, unless the options name another version. It can include `tilewright_pipe.h`.
+    OpenClC(&'a str),
+    /// SPIR-V modules, which are linked into one.
+    Spirv(&'a [Spirv]),
+}
+
+/// A zebin for [`Module::new`](crate::Module::new).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Compiled {
+    /// The file.
+    pub zebin: Vec<u8>,
+    /// The compiler's warnings.
+    pub log: String,
+}
+
+struct Compiler {
+    program: PathBuf,
+    /// Changes when the compiler does.
+    identity: String,
+}
+
+impl Compiler {
+    fn get() -> Result<&'static Self> {
+        static COMPILER: OnceLock<Result<Compiler>> = OnceLock::new();
+        COMPILER
+            .get_or_init(Self::find)
+            .as_ref()
+            .map_err(Error::clone)
+    }
+
+    fn find() -> Result<Self> {
+        let named = env::var_os("TILEWRIGHT_OCLOC").filter(|name| !name.is_empty());
+        let mut program = PathBuf::from(named.unwrap_or("ocloc".into()));
+        // It runs in a folder of its own.
+        if program.components().count() > 1 {
+            program = std::path::absolute(&program).unwrap_or(program);
+        }
+        let version = Command::new(&program)
+            .arg("--version")
+            .stdin(Stdio::null())
+            .output();
+        let version = version.map_err(|error| {
+            ErrorKind::NoCompiler.because(format_args!(
+                "cannot run `{}` ({error}), which OpenCL C and SPIR-V need; install Intel's ocloc \
+                 (Debian: intel-ocloc), or name it in TILEWRIGHT_OCLOC",
+                program.display()
+            ))
+        })?;
+        let identity = String::from_utf8_lossy(&version.stdout).into_owned();
+        Ok(Self { program, identity })
+    }
+
+    /// Returns what it printed.
+    fn run(&self, folder: &Path, arguments: &[&str]) -> Result<String> {
+        let mut command = Command::new(&self.program);
+        let output = command
+            .args(arguments)
+            .current_dir(folder)
+            .stdin(Stdio::null())
+            .output();
+        let output = output.map_err(failed)?;
+        let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        // It ends a failure by repeating its command line.
+        let log = log.split("Command was:").next().unwrap_or_default().trim();
+        ensure!(
+            output.status.success(),
+            BuildFailed,
+            "the build failed ({}):\n{log}",
+            output.status
+        );
+        Ok(log.to_owned())
+    }
+
+    fn build(&self, source: Source, device: &str, options: &str) -> Result<Compiled> {
+        let folder = tempfile::Builder::new()
+            .prefix("tilewright-")
+            .tempdir()
+            .map_err(failed)?;
+        let write =
+            |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).map_err(failed);
+        let run = |arguments: &[&str]| self.run(folder.path(), arguments);
+        let input: &[&str] = match source {
+            Source::OpenClC(text) => {
+                write("tilewright_pipe.h", PIPE_HEADER.as_bytes())?;
+                write("module.cl", text.as_bytes())?;
+                &["module.cl"]
+            }
+            Source::Spirv([module]) => {
+                write("module.spv", module.as_bytes())?;
+                &["module.spv", "-spirv_input"]
+            }
+            Source::Spirv(modules) => {
+                let names: Vec<_> = (0..modules.len())
+                    .map(|index| format!("{index}.spv"))
+                    .collect();
+                let mut link = vec!["link", "-out_format", "LLVM_BC", "-out", "module.bc"];
+                for (name, module) in names.iter().zip(modules) {
+                    write(name, module.as_bytes())?;
+                    link.extend(["-file", name]);
+                }
+                run(&link)?;
+                &["module.bc", "-llvm_input"]
+            }
+        };
+        let compile = [
+            "compile",
+            "-q",
+            "-exclude_ir",
+            "-device",
+            device,
+            "-o",
+            OUTPUT,
+            "-options",
+            options,
+            "-file",
+        ];
+        let log = run(&[&compile, input].concat())?;
+        let zebin = fs::read(folder.path().join(OUTPUT)).map_err(failed)?;
+        Ok(Compiled { zebin, log })
+    }
+}
+
+fn failed(error: io::Error) -> Error {
+    ErrorKind::Failed.because(format_args!(
+        "cannot run the compiler in {}: {error}",
+        env::temp_dir().display()
+    ))
+}
+
+/// Level Zero's spellings, as the compiler's (intel/compute-runtime `module_imp.cpp`).
+fn translate(option: &str) -> String {
+    match option {
+        "-ze-opt-disable" => "-cl-opt-disable".into(),
+        "-ze-opt-greater-than-4GB-buffer-required" => {
+            "-cl-intel-greater-than-4GB-buffer-required".into()
+        }
+        "-ze-opt-large-register-file" => "-cl-intel-256-GRF-per-thread".into(),
+        _ => option.replace("-ze-opt-level=", "-ze-opt-level=O"),
+    }
+}
+
+impl Device {
+    /// Compiles `source` for this device, with the compiler's `options`.
+    ///
+    /// This runs `ocloc`, or the program that `TILEWRIGHT_OCLOC` names. Results are kept in
+    /// `TILEWRIGHT_CACHE`, or else in `tilewright` in the user's cache folder. Sources that include
+    /// files of their own are not kept, since those may change.
+    pub fn compile(&self, source: Source<'_>, options: &str) -> Result<Compiled> {
+        let (compiler, card) = (Compiler::get()?, self.card());
+        let mut options: Vec<_> = options.split_whitespace().map(translate).collect();
+        if card.generation == Generation::XeHpg {
+            // Plain pointers, as on the other cards, in place of surfaces.
+            options.push("-cl-intel-greater-than-4GB-buffer-required".into());
+        }
+        let (inputs, is_self_contained): (Vec<_>, _) = match source {
+            Source::OpenClC(text) => {
+                if !options.iter().any(|option| option.starts_with("-cl-std=")) {
+                    options.push("-cl-std=CL3.0".into());
+                }
+                options.push("-I.".into());
+                let includes =
+                    |line: &str| line.trim_start().starts_with('#') && line.contains("include");
+                let is_ours = |line: &str| line.contains("tilewright_pipe.h");
+                let inputs = vec![text.as_bytes(), PIPE_HEADER.as_bytes()];
+                (
+                    inputs,
+                    text.lines().filter(|line| includes(line)).all(is_ours),
+                )
+            }
+            Source::Spirv(modules) => (modules.iter().map(Spirv::as_bytes).collect(), true),
+        };
+        ensure!(
+            !inputs.is_empty(),
+            InvalidArgument,
+            "there is no module to compile"
+        );
+        let (device, options) = (format!("{:#06x}", card.device_id), options.join(" "));
+
+        let settings = [&compiler.identity, &device, &options].map(|text| text.as_bytes());
+        let key = cache::digest(settings.into_iter().chain(inputs));
+        let folder = cache::folder().filter(|_| is_self_contained);
+        let entry = folder.map(|folder| cache::Entry::new(&folder, key));
+        if let Some(compiled) = entry.as_ref().and_then(cache::Entry::read) {
+            return Ok(compiled);
+        }
+        let compiled = compiler.build(source, &device, &options)?;
+        if let Some(Err(error)) = entry.map(|entry| entry.write(&compiled)) {
+            tracing::warn!("cannot keep a compiled module: {error}");
+        }
+        Ok(compiled)
+    }
+}
