@@ -67,14 +67,6 @@ pub const fn semaphore_wait(word: Address, compare: Compare, value: u32) -> [u32
     [header, value, low, high, 0]
 }
 
-/// `MI_SEMAPHORE_WAIT`, comparing with the low half of general-purpose register 0.
-pub const fn semaphore_wait_indirect(word: Address, compare: Compare) -> [u32; 5] {
-    const INDIRECT_DATA: u32 = 1 << 17;
-    let mut command = semaphore_wait(word, compare, 0);
-    command[0] |= INDIRECT_DATA;
-    command
-}
-
 /// `MI_STORE_DATA_IMM`'s bit that holds later commands until the write has landed.
 const FORCE_COMPLETION: u32 = 1 << 10;
 

@@ -25,7 +25,7 @@ const STALL_AND_FLUSH_L1: PipeControl = STALL
     .with_dataport_flush(true)
     .with_untyped_dataport_flush(true);
 
-/// The register that [`Encoder::wait_for_sum`] and its kin overwrite. Indirect semaphores read it.
+/// The register that [`Encoder::store_sum`] overwrites.
 const TEMPORARY: Gpr = Gpr::new(0);
 
 /// Writes commands for one kind of engine of one generation.
@@ -41,8 +41,6 @@ pub struct Encoder {
 impl Encoder {
     /// The most that any one operation writes.
     pub const MAX_DWORDS: usize = 64;
-    /// The size of [`Self::wait`].
-    pub const WAIT_DWORDS: usize = 5;
     /// The most that [`Self::order`] writes.
     pub const ORDER_DWORDS: usize = 6;
     /// The most that [`Self::signal`] writes.
@@ -170,26 +168,10 @@ impl Encoder {
         batch.push(command::atomic_add(to, value));
     }
 
-    /// Copies a 32-bit word now, through general-purpose register 0.
-    pub fn copy_word(&self, batch: &mut Batch, to: GpuAddress, from: GpuAddress) {
-        let register = self.register(TEMPORARY, 0);
-        batch.push(command::load_register_from(register, from.into()));
-        batch.push(command::store_register(register, to.into()));
-    }
-
-    /// Sets a base for [`Self::signal_sum`] and [`Self::wait_for_sum`], in any register but 0.
+    /// Sets a base for [`Self::signal_sum`] and [`Self::store_sum`], in any register but 0.
     pub fn set_base(&self, batch: &mut Batch, base: Gpr, value: u64) {
         batch.push(command::load_register(self.register(base, 0), low(value)));
         batch.push(command::load_register(self.register(base, 4), high(value)));
-    }
-
-    /// Sets a base to the 32-bit word at `from`.
-    pub fn load_base(&self, batch: &mut Batch, base: Gpr, from: GpuAddress) {
-        batch.push(command::load_register_from(
-            self.register(base, 0),
-            from.into(),
-        ));
-        batch.push(command::load_register(self.register(base, 4), 0));
     }
 
     /// Writes the low 32 bits of `base + offset` now, without waiting for earlier work.
@@ -205,15 +187,6 @@ impl Encoder {
     pub fn signal_sum(&self, batch: &mut Batch, to: GpuAddress, base: Gpr, offset: u32) {
         self.release(batch);
         self.store_sum(batch, to, base, offset);
-    }
-
-    /// Holds the engine until the 32-bit `word` is at least the low half of `base + offset`.
-    pub fn wait_for_sum(&self, batch: &mut Batch, word: GpuAddress, base: Gpr, offset: u32) {
-        self.add(batch, base, offset);
-        batch.push(command::semaphore_wait_indirect(
-            word.into(),
-            Compare::AtLeast,
-        ));
     }
 
     /// Runs the batch at `target` up to its [`Self::end`]. That batch must neither call nor jump.

@@ -23,6 +23,8 @@ const ENTRY: usize = 0;
 const GROUP: usize = 5;
 const POST_SYNC: usize = 8;
 const INLINE_DATA: usize = 13;
+/// The post-sync operation that writes 64 bits.
+const WRITE_VALUE: u32 = 1;
 
 #[bitfield(u32)]
 struct Threading {
@@ -148,9 +150,6 @@ pub enum PostSync {
     None,
     /// These 64 bits.
     Value(GpuAddress, u64),
-    /// Context start, global start, context end and global end: 64 bits each on Xe2, and 32
-    /// before. The address is a multiple of 16.
-    Timestamps(GpuAddress),
 }
 
 /// A prebuilt `COMPUTE_WALKER`.
@@ -328,17 +327,15 @@ impl Encoder {
         } else {
             Release::Implicit
         };
-        let (operation, to, value) = match post_sync {
-            PostSync::None => return,
-            // A walker cannot flush L3, so a separate command does, and writes the value.
-            PostSync::Value(to, value) if release == Release::DataCacheFlush => {
-                return self.signal(batch, to, value);
-            }
-            PostSync::Value(to, value) => (1, to, value),
-            PostSync::Timestamps(to) => (3, to, 0),
+        let PostSync::Value(to, value) = post_sync else {
+            return;
         };
+        // A walker cannot flush L3, so a separate command does, and writes the value.
+        if release == Release::DataCacheFlush {
+            return self.signal(batch, to, value);
+        }
         let control = PostSyncControl(walker.words[descriptor + POST_SYNC])
-            .with_operation(operation)
+            .with_operation(WRITE_VALUE)
             .with_system_memory_fence(release == Release::Fence);
         words[descriptor + POST_SYNC..][..5].copy_from_slice(&[
             control.0,

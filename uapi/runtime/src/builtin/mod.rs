@@ -128,16 +128,6 @@ impl Launcher {
         })
     }
 
-    /// Runs one group that does nothing.
-    pub(crate) fn launch_idle_group(
-        &mut self,
-        stream: &mut Stream,
-        post_sync: PostSync,
-    ) -> Result<()> {
-        let nowhere = GpuAddress(0);
-        self.copy(stream, nowhere + 1, nowhere, 0, post_sync)
-    }
-
     #[inline]
     fn launch_builtin(
         &mut self,

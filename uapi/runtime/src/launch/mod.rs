@@ -192,8 +192,6 @@ impl Launcher {
             PostSync::Value(to, value) => {
                 encoder.signal(stream.commands(Encoder::SIGNAL_DWORDS)?, to, value);
             }
-            // Only a walker writes stamps in that layout.
-            PostSync::Timestamps(_) => self.launch_idle_group(stream, post_sync)?,
         }
         Ok(())
     }
