@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::address::VramAddress;
+use crate::bus::Bar;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::forcewake::{Awake, Domains, Forcewake};
@@ -63,6 +65,24 @@ impl Inspector {
     pub fn write(&self, offset: u32, value: u32) -> Result<()> {
         let (reg, _awake) = self.reach(offset)?;
         self.mmio.write_any(reg, value)
+    }
+
+    /// The levels of this card's page tables.
+    pub fn page_table_levels(&self) -> u32 {
+        self.platform.page_table_levels
+    }
+
+    /// Reads the part of VRAM that the BAR shows.
+    pub fn read_vram<const N: usize>(&self, address: u64) -> Result<[u8; N]> {
+        let bus = self.mmio.bus();
+        if address.saturating_add(N as u64) > bus.bar_size(Bar::Vram) {
+            return Err(Error::BadRegister(format!(
+                "VRAM address {address:#x} lies beyond the BAR"
+            )));
+        }
+        let mut bytes = [0; N];
+        bus.read_vram(VramAddress::new(address), &mut bytes)?;
+        Ok(bytes)
     }
 
     fn reach(&self, offset: u32) -> Result<(AnyReg, Option<Awake>)> {

@@ -1,5 +1,6 @@
 //! `tilewright decode`: disassembles commands, and follows addresses through page tables.
 
+mod live;
 mod walk;
 
 use std::io::{BufRead, Read};
@@ -8,6 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use tilewright_trace::{Line, Record};
 
+pub use live::Snapshot;
+
+use crate::inspect::socket::Attached;
 use crate::number;
 use crate::report::{Format, Size};
 use crate::trace::{self, Kind, Printer};
@@ -20,14 +24,25 @@ const STATUS_PAGE_WORDS: usize = 1024;
 #[derive(clap::Args)]
 pub struct Decode {
     /// A trace; or a batch, ring or context image, as raw bytes or as hexadecimal words
-    file: PathBuf,
+    #[arg(required_unless_present = "attach")]
+    file: Option<PathBuf>,
+    /// Show the engines of the card that another process holds instead, through the socket of
+    /// `selftest --hold` or `serve --inspect`
+    #[arg(long, value_name = "SOCKET", conflicts_with_all = ["file", "base", "context"])]
+    attach: Option<PathBuf>,
+    /// Which of that process's cards
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "file")]
+    card: usize,
+    /// Which tile of it
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "file")]
+    tile: usize,
     /// Where the engine finds the first word
     #[arg(long, value_name = "ADDRESS", default_value = "0", value_parser = address)]
     base: u64,
     /// The words are a whole context image: skip its status page
     #[arg(long)]
     context: bool,
-    /// Follow this GPU address through the trace's page tables instead
+    /// Follow this GPU address through the page tables instead
     #[arg(long, value_name = "ADDRESS", value_parser = address, conflicts_with_all = ["base", "context"])]
     walk: Option<u64>,
 }
@@ -43,7 +58,17 @@ fn address(text: &str) -> Result<u64, String> {
 
 impl Decode {
     pub fn run(self, format: Format) -> Result<()> {
-        let path = &self.file;
+        if let Some(socket) = &self.attach {
+            let mut tile = Attached::connect(socket, self.card, self.tile)?;
+            let engines = live::Engines::of(&mut tile)?;
+            return match self.walk {
+                Some(address) => {
+                    format.print(&walk::live(&mut tile, self.tile, &engines, address)?)
+                }
+                None => format.print(&engines),
+            };
+        }
+        let path = self.file.as_deref().context("name a file to decode")?;
         if let Some(address) = self.walk {
             return format.print(&walk::through(path, address)?);
         }

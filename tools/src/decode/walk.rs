@@ -1,4 +1,4 @@
-//! Replays a trace's page-table writes, and translates an address as the card would.
+//! Translates an address as the card would: through a trace's page-table writes, or a held card's VRAM.
 //!
 //! Entries are as in Linux xe `regs/xe_gtt_defs.h`.
 
@@ -10,6 +10,8 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use tilewright_trace::Record;
 
+use super::live::Engines;
+use crate::inspect::socket::Attached;
 use crate::report::Size;
 
 const ENTRIES: usize = 512;
@@ -24,13 +26,21 @@ const FLAGS: [(u64, &str); 3] = [(1 << 1, "writable"), (1 << 8, "64K"), (1 << 10
 #[derive(Serialize)]
 pub struct Walks {
     address: u64,
-    /// Whether these are the tables at the first failure, or else when each last mapped it.
-    at_failure: bool,
+    when: When,
     spaces: Vec<Walk>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum When {
+    LastMapped,
+    FirstFailure,
+    Now,
 }
 
 #[derive(Serialize)]
 struct Walk {
+    /// The card's name, or the engine's if the card is attached.
     card: String,
     tile: u32,
     root: u64,
@@ -68,15 +78,15 @@ pub fn through(path: &Path, address: u64) -> Result<Walks> {
     let mut tables = Tables::new();
     let mut walks = Walks {
         address,
-        at_failure: false,
+        when: When::LastMapped,
         spaces: Vec::new(),
     };
     // The space that has each root now. An older one with the same root has ended.
     let mut live = HashMap::new();
     crate::trace::read(path, |line| {
         match line.record {
-            _ if walks.at_failure => return Ok(()),
-            Record::Failure { .. } => walks.at_failure = true,
+            _ if walks.when == When::FirstFailure => return Ok(()),
+            Record::Failure { .. } => walks.when = When::FirstFailure,
             Record::AddressSpace {
                 card,
                 tile,
@@ -121,7 +131,7 @@ pub fn through(path: &Path, address: u64) -> Result<Walks> {
             _ => return Ok(()),
         }
         for &space in live.values() {
-            walks.spaces[space].update(&tables, address, walks.at_failure);
+            walks.spaces[space].update(&tables, address, walks.when == When::FirstFailure)?;
         }
         Ok(())
     })?;
@@ -135,12 +145,27 @@ pub fn through(path: &Path, address: u64) -> Result<Walks> {
 
 impl Walk {
     /// Walks again. A walk that found a page stays until another does, unless `forced`.
-    fn update(&mut self, tables: &Tables, address: u64, forced: bool) {
-        let (mut steps, mut page, mut table) = (Vec::new(), None, self.root);
-        for level in (0..self.levels).rev() {
-            let entry = tables
+    fn update(&mut self, tables: &Tables, address: u64, forced: bool) -> Result<()> {
+        let (steps, page) = self.follow(address, |table, level| {
+            Ok(tables
                 .get(&(self.card.clone(), table))
-                .map_or(0, |kept| kept[level as usize]);
+                .map_or(0, |kept| kept[level as usize]))
+        })?;
+        if forced || page.is_some() || self.page.is_none() {
+            (self.steps, self.page) = (steps, page);
+        }
+        Ok(())
+    }
+
+    /// `read` gives the entry that `address` selects in a table of a level.
+    fn follow(
+        &self,
+        address: u64,
+        mut read: impl FnMut(u64, u32) -> Result<u64>,
+    ) -> Result<(Vec<Step>, Option<Page>)> {
+        let (mut steps, mut table) = (Vec::new(), self.root);
+        for level in (0..self.levels).rev() {
+            let entry = read(table, level)?;
             steps.push(Step {
                 level,
                 table,
@@ -150,15 +175,43 @@ impl Walk {
             if entry & PRESENT == 0 {
                 break;
             } else if level == 0 || level <= 2 && entry & LARGE_PAGE != 0 {
-                page = Page::new(entry, level, address);
-                break;
+                return Ok((steps, Page::new(entry, level, address)));
             }
             table = entry & ADDRESS_BITS;
         }
-        if forced || page.is_some() || self.page.is_none() {
-            (self.steps, self.page) = (steps, page);
-        }
+        Ok((steps, None))
     }
+}
+
+/// Walks the address space of each context that is on an engine of `tile`, number `index`.
+pub fn live(tile: &mut Attached, index: usize, engines: &Engines, address: u64) -> Result<Walks> {
+    let mut spaces = Vec::new();
+    for engine in engines
+        .engines
+        .iter()
+        .filter(|engine| engine.root() & PRESENT != 0)
+    {
+        let mut walk = Walk {
+            card: engine.engine.clone(),
+            tile: index as u32,
+            root: engine.root() & ADDRESS_BITS,
+            levels: engine.page_table_levels.min(MAX_LEVELS),
+            steps: Vec::new(),
+            page: None,
+        };
+        let read = |table, level| tile.read_vram(table + 8 * index_at(address, level) as u64);
+        (walk.steps, walk.page) = walk.follow(address, read)?;
+        spaces.push(walk);
+    }
+    ensure!(
+        !spaces.is_empty(),
+        "no engine has a client's context on it, so there is no address space to walk"
+    );
+    Ok(Walks {
+        address,
+        when: When::Now,
+        spaces,
+    })
 }
 
 impl Page {
@@ -185,10 +238,10 @@ impl Page {
 
 impl fmt::Display for Walks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let when = if self.at_failure {
-            "at the first failure"
-        } else {
-            "when it was last mapped"
+        let when = match self.when {
+            When::LastMapped => "when it was last mapped",
+            When::FirstFailure => "at the first failure",
+            When::Now => "now",
         };
         writeln!(f, "{:#x}, {when}:", self.address)?;
         for Walk {

@@ -22,6 +22,7 @@ use tilewright_control::Card;
 use tilewright_hal::Inspector;
 
 use super::{Registers, inspectors, pick};
+use crate::decode::Snapshot;
 
 const VERSION: u32 = 1;
 const LONGEST_LINE: u64 = 1 << 16;
@@ -44,6 +45,8 @@ enum Operation {
     Engines,
     Read { offset: u32, unit: Option<[u8; 2]> },
     Write { offset: u32, value: u32 },
+    Snapshot { engine: usize },
+    Vram { address: u64 },
 }
 
 /// Serves registers until it is dropped.
@@ -138,8 +141,16 @@ fn answer(request: Value, cards: Vec<Vec<Inspector>>) -> Result<Value> {
         operation,
         ..
     } = serde_json::from_value(request)?;
-    let registers: &mut dyn Registers = &mut pick(pick(cards, card, "card")?, tile, "tile")?;
+    let mut tile = pick(pick(cards, card, "card")?, tile, "tile")?;
+    let registers: &mut dyn Registers = &mut tile;
     Ok(match operation {
+        Operation::Snapshot { engine } => {
+            json!(Snapshot::take(
+                &tile,
+                &pick(tile.engines().to_vec(), engine, "engine")?
+            )?)
+        }
+        Operation::Vram { address } => json!(u64::from_le_bytes(tile.read_vram(address)?)),
         Operation::Engines => json!(registers.engines()?),
         Operation::Read { offset, unit } => json!(registers.read(offset, unit)?),
         Operation::Write { offset, value } => json!(registers.write(offset, value)?),
@@ -167,6 +178,16 @@ impl Attached {
             card,
             tile,
         })
+    }
+
+    /// What one of [`Registers::engines`] is doing, by its index.
+    pub fn snapshot(&mut self, engine: usize) -> Result<Option<Snapshot>> {
+        self.call(Operation::Snapshot { engine })
+    }
+
+    /// Eight bytes of VRAM.
+    pub fn read_vram(&mut self, address: u64) -> Result<u64> {
+        self.call(Operation::Vram { address })
     }
 
     fn call<T: DeserializeOwned>(&mut self, operation: Operation) -> Result<T> {

@@ -1,5 +1,9 @@
 //! `trace` and `decode`.
 
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use super::{Ended, Folder, bytes_of};
@@ -68,7 +72,7 @@ fn a_faulting_run_is_recorded_decoded_and_walked() {
         let walks = folder
             .run(&format!("decode t --walk {address} --json"))
             .json();
-        assert_eq!(walks["at_failure"], true);
+        assert_eq!(walks["when"], "first-failure");
         let pages = walks["spaces"]
             .as_array()
             .unwrap()
@@ -225,4 +229,64 @@ fn damaged_and_foreign_files_are_explained_and_left_alone() {
         .fails(2, &["not a hexadecimal address"]);
     Ended::of(folder.command("info").env("TILEWRIGHT_TRACE", "no/folder"))
         .fails(2, &["TILEWRIGHT_TRACE"]);
+}
+
+/// A process that ends with the test.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[test]
+fn the_daemons_busy_engine_is_decoded_and_its_address_space_walked() {
+    let folder = Folder::new();
+    let start = |line| {
+        Running(
+            folder
+                .command(line)
+                .stdout(Stdio::null())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        )
+    };
+    let mut daemon = start("serve --socket clients --inspect card --watchdog off");
+    let mut log = BufReader::new(daemon.0.stderr.take().unwrap()).lines();
+    assert!(log.any(|line| line.unwrap().contains("ready")));
+    let _client = start(
+        "run @faulty.bmg never_ends --groups 1 --group-size 1 out:x:4 --device daemon:clients",
+    );
+
+    // Contexts come and go on the engines until the kernel runs.
+    let deadline = Instant::now() + Duration::from_secs(120);
+    let (shown, walk) = loop {
+        let shown = String::from_utf8(folder.run("decode --attach card").stdout).unwrap();
+        let address = shown
+            .split_once("ccs0 is at ")
+            .and_then(|(_, rest)| rest.split(' ').next());
+        if let Some(address) = address.filter(|&address| address != "0x0") {
+            let walk = folder
+                .run(&format!("decode --attach card --walk {address}"))
+                .stdout;
+            if String::from_utf8_lossy(&walk).contains("ccs0") {
+                break (shown, String::from_utf8(walk).unwrap());
+            }
+        }
+        assert!(Instant::now() < deadline, "{shown}");
+        std::thread::sleep(Duration::from_millis(100));
+    };
+    assert_has(
+        &shown,
+        &[
+            "MI_BATCH_BUFFER_START",
+            "MI_LOAD_REGISTER_IMM engine-relative posted",
+        ],
+    );
+    assert_has(&walk, &["level 4", "level 0", "IOVA 0x"]);
+    folder
+        .run("decode --attach card --tile 1")
+        .fails(1, &["no tile 1"]);
 }
