@@ -79,7 +79,15 @@ impl<'a> Batch<'a> {
         let mut written = self.next.cast::<[u32; N]>();
         // SAFETY: at least `N` words remain, and they are ours alone.
         unsafe {
-            written.write(*words);
+            // In halves, since the compiler calls `memcpy` for over 128 bytes.
+            let (to, half) = (self.next.as_ptr(), N / 2);
+            if size_of::<[u32; N]>() > 128 {
+                to.copy_from_nonoverlapping(words.as_ptr(), half);
+                to.add(half)
+                    .copy_from_nonoverlapping(words.as_ptr().add(half), N - half);
+            } else {
+                written.write(*words);
+            }
             self.next = self.next.add(used);
             self.remaining -= used;
             written.as_mut()

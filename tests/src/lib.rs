@@ -250,6 +250,7 @@ pub fn probe(context: &Context, device: &Device, name: &str, buffer: &Buffer) ->
 }
 
 /// Launches one group of a probe.
+#[inline]
 pub fn run(list: &mut impl Append, probe: &Kernel, order: Order<'_>) -> Result<(), Error> {
     // SAFETY: one group of a probe touches only the start of its buffer.
     unsafe { list.launch(probe, [1, 1, 1], order) }

@@ -89,7 +89,7 @@ impl Encoder {
 
     /// Makes later work start after a launch that had a post-sync, which has flushed its writes.
     /// Blits are in order already.
-    #[inline]
+    #[inline(always)]
     pub fn order(&self, batch: &mut Batch) {
         match self.class {
             EngineClass::Compute if self.rules.has_resource_barrier => {
@@ -110,7 +110,7 @@ impl Encoder {
     }
 
     /// A [`Self::barrier`] after which the host, too, sees what earlier work wrote.
-    #[inline]
+    #[inline(always)]
     pub fn release(&self, batch: &mut Batch) {
         match self.class {
             EngineClass::Compute => batch.push(self.host_flush().encode(Write::Nothing)),
@@ -121,7 +121,7 @@ impl Encoder {
     }
 
     /// Writes `value` once all earlier work is done and the host can see what it wrote.
-    #[inline]
+    #[inline(always)]
     pub fn signal(&self, batch: &mut Batch, to: GpuAddress, value: u64) {
         // Where the release is a fence, it has to come between the work and the write.
         if self.class == EngineClass::Compute && self.rules.release != Release::Fence {
@@ -207,7 +207,8 @@ impl Encoder {
     }
 
     /// Leaves a queue's first-level batch and comes back through `gate`, three dwords of the
-    /// queue's own memory. In between, the privileged ring turns preemption off or on.
+    /// queue's own memory. In between, the privileged ring turns preemption off or on, which
+    /// a user's batch may not (Linux i915 `i915_cmd_parser.c`, `MI_ARB_ON_OFF`).
     pub fn pass_gate(&self, batch: &mut Batch, gate: GpuAddress) {
         const DWORDS_TO_RETURN: u64 = 14;
         let back = command::batch_start((batch.address() + 4 * DWORDS_TO_RETURN).into());
@@ -221,7 +222,7 @@ impl Encoder {
 
     /// Ends a section of a ring: holds the engine until the 32-bit `doorbell` is at least `value`,
     /// and then runs what the host has written after this in the meantime.
-    #[inline]
+    #[inline(always)]
     pub fn await_section(&self, batch: &mut Batch, doorbell: GpuAddress, value: u32) {
         // The jump to the very next address drops what the engine had read ahead.
         let wait = command::semaphore_wait(doorbell.into(), Compare::AtLeast, value);
@@ -283,7 +284,10 @@ impl Encoder {
 
     #[inline]
     fn host_flush(&self) -> PipeControl {
-        STALL_AND_FLUSH_L1.with_data_cache_flush(self.rules.release == Release::DataCacheFlush)
+        match self.rules.release {
+            Release::DataCacheFlush => const { STALL_AND_FLUSH_L1.with_data_cache_flush(true) },
+            _ => STALL_AND_FLUSH_L1,
+        }
     }
 
     #[inline]

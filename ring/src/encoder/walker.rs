@@ -334,11 +334,13 @@ impl Encoder {
         if release == Release::DataCacheFlush {
             return self.signal(batch, to, value);
         }
-        let control = PostSyncControl(walker.words[descriptor + POST_SYNC])
-            .with_operation(WRITE_VALUE)
-            .with_system_memory_fence(release == Release::Fence);
+        const WRITE: PostSyncControl = PostSyncControl::new().with_operation(WRITE_VALUE);
+        let control = match release {
+            Release::Fence => const { WRITE.with_system_memory_fence(true).0 },
+            _ => WRITE.0,
+        };
         words[descriptor + POST_SYNC..][..5].copy_from_slice(&[
-            control.0,
+            walker.words[descriptor + POST_SYNC] | control,
             low(to.0),
             high(to.0),
             low(value),

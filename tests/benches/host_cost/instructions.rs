@@ -7,11 +7,12 @@ use tilewright_runtime::{List, Result};
 use tilewright_tests::Outcome;
 
 use crate::operations::{self, Operation};
-use crate::{quiet_rig, time_paused};
+use crate::{quiet_rig, warm_up};
 
 /// The argument that selects the part which runs under callgrind.
 pub const UNDER_CALLGRIND: &str = "--under-callgrind";
-const COUNT: u32 = 2000;
+/// Few, since the model must run them all, under callgrind too.
+const COUNT: u32 = 100;
 /// Each line has a count and then the operation's name. A rise of over a tenth fails the run.
 const BASELINE: &str = include_str!("instructions.txt");
 
@@ -24,7 +25,7 @@ fn tilewright_measured(list: &mut List, operation: Operation) -> Result<()> {
 pub fn run_under_callgrind() -> Outcome {
     let rig = quiet_rig()?;
     let measure = |name: &str, list: &mut List, operation: Operation| {
-        time_paused(&rig, list, 2 * COUNT, &mut *operation)?;
+        warm_up(&rig, list, COUNT, &mut *operation)?;
         rig.model().pause();
         tilewright_measured(list, std::hint::black_box(operation))?;
         rig.model().resume();

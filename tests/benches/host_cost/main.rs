@@ -47,6 +47,21 @@ fn quiet_rig() -> Outcome<Rig> {
     })
 }
 
+/// Makes `list` ready for `count` unfinished appends. A paused GuC answers nothing, so all that
+/// needs it must happen here.
+fn warm_up(
+    rig: &Rig,
+    list: &mut List,
+    count: u32,
+    mut append: impl FnMut(&mut List) -> Result<()>,
+) -> Outcome {
+    let gate = rig.block(list)?;
+    (0..2 * count).try_for_each(|_| append(list))?;
+    gate.host_signal()?;
+    drop(gate);
+    Ok(list.synchronize()?)
+}
+
 /// Appends with the card paused, and then lets it finish. Returns the nanoseconds for each.
 fn time_paused(
     rig: &Rig,
@@ -81,10 +96,13 @@ fn warm() -> Outcome {
         "{:34}   runs  system calls  registers  allocations      ns",
         "operation"
     );
-    let measure = |name: &str, list: &mut List, operation: Operation, count: u32| {
-        // The ring grows to hold all that is unfinished, once.
-        time_paused(&rig, list, 2 * count, &mut *operation)?;
-        let nanoseconds = median((0..3).map(|_| time_paused(&rig, list, count, &mut *operation)))?;
+    let measure = |name: &str, list: &mut List, operation: Operation, is_warm: bool| {
+        let count = if is_warm { 10_000 } else { 3 };
+        warm_up(&rig, list, count, &mut *operation)?;
+        let nanoseconds = median((0..3).map(|_| match is_warm {
+            true => time_paused(&rig, list, count, &mut *operation),
+            false => Ok(f64::NAN),
+        }))?;
 
         let registers_before = registers();
         let (allocations_before, mut system_calls) = (probes::allocations(), 0);
@@ -102,7 +120,7 @@ fn warm() -> Outcome {
         Outcome::Ok([system_calls, registers, allocations])
     };
     operations::each(&rig, |name, list, operation| {
-        match measure(name, list, operation, 10_000)? {
+        match measure(name, list, operation, true)? {
             [0, 0, 0] => Ok(()),
             _ => Err(format!("a warm {name} must cost none of these").into()),
         }
@@ -118,7 +136,7 @@ fn warm() -> Outcome {
         "control: allocate, read a clock",
         &mut rig.copy_list()?,
         allocate,
-        3,
+        false,
     )?
     .contains(&0)
     {
@@ -129,11 +147,14 @@ fn warm() -> Outcome {
 
 /// Launches a second from one thread, and from two with a list each, with the card paused.
 fn threads() -> Outcome {
-    const COUNT: u32 = 100_000;
+    const COUNT: u32 = 50_000;
     let rig = quiet_rig()?;
     let counts = rig.zeros(1)?;
     let kernel = rig.probe("increment", &counts)?;
     let mut lists = [rig.compute_list()?, rig.compute_list()?];
+    for list in &mut lists {
+        warm_up(&rig, list, COUNT, |list| run(list, &kernel, Order::NONE))?;
+    }
     let mut rate = |threads: usize| {
         let gate = std::sync::Barrier::new(threads);
         let launch = |list: &mut List| {
@@ -162,7 +183,6 @@ fn threads() -> Outcome {
             .expect("a thread");
         Ok(threads as f64 * f64::from(COUNT) / (end - start).as_secs_f64() / 1e6)
     };
-    rate(2)?;
     let (one, two) = (
         median((0..5).map(|_| rate(1)))?,
         median((0..5).map(|_| rate(2)))?,
@@ -189,6 +209,7 @@ fn replay() -> Outcome {
             .try_for_each(|event| run(&mut recorder, &kernel, Order::signal(event)))?;
         let recording = recorder.finish()?;
         let execute = |list: &mut List| list.execute(&recording, Order::NONE);
+        warm_up(&rig, &mut list, 50, execute)?;
         let nanoseconds = median((0..7).map(|_| time_paused(&rig, &mut list, 100, execute)))?;
         let ratio = nanoseconds / *first.get_or_insert(nanoseconds);
         println!(
@@ -203,6 +224,9 @@ fn memory() -> Outcome {
     const ROUND: u32 = 10_000;
     let rig = quiet_rig()?;
     let mut list = rig.copy_list()?;
+    warm_up(&rig, &mut list, ROUND, |list| {
+        list.signal(&rig.context.event())
+    })?;
     for round in 1..=1000 {
         time_paused(&rig, &mut list, ROUND, |list| {
             list.signal(&rig.context.event())

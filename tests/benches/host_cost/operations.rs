@@ -8,12 +8,15 @@ pub type Operation<'a> = &'a mut dyn FnMut(&mut List) -> Result<()>;
 
 /// Calls `measure` with the name of each operation, a list for it, and the operation.
 pub fn each(rig: &Rig, mut measure: impl FnMut(&str, &mut List, Operation) -> Outcome) -> Outcome {
-    let (context, a, b) = (&rig.context, rig.zeros(16)?, rig.zeros(16)?);
+    let (context, a, b) = (&rig.context, rig.zeros(64)?, rig.zeros(64)?);
     let (event, other, tag) = (context.event(), context.event(), context.tag());
     rig.copy_list()?.signal(&other)?;
     other.wait()?;
-    let kernel = rig.probe("increment", &a)?;
-    let mut kernels = [kernel.clone(), rig.probe("number", &a)?];
+    let mut kernels = [rig.probe("increment", &a)?, rig.probe("number", &a)?];
+    kernels
+        .iter_mut()
+        .try_for_each(|kernel| kernel.set_group_size([64, 1, 1]))?;
+    let (kernel, from, to) = (kernels[0].clone(), a.slice(..64)?, b.slice(..64)?);
     let (buffers, events, mut turn) = ([&a, &b, &b], [&event, &context.event()], 0);
 
     let (compute, copy) = (ListOptions::compute(), ListOptions::copy());
@@ -32,10 +35,10 @@ pub fn each(rig: &Rig, mut measure: impl FnMut(&str, &mut List, Operation) -> Ou
             list.wait(&[&other])
         }),
         ("64-byte copy, copy engine", copy, &mut |list| {
-            list.copy(b.all(), a.all(), Order::signal(&event))
+            list.copy(to, from, Order::signal(&event))
         }),
         ("64-byte copy, compute engine", compute, &mut |list| {
-            list.copy(b.all(), a.all(), Order::signal(&event))
+            list.copy(to, from, Order::signal(&event))
         }),
         ("event query", copy, &mut |_| {
             other.is_complete().map(|is| _ = std::hint::black_box(is))

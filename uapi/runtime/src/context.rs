@@ -162,6 +162,11 @@ impl Context {
         &self.0.space.health
     }
 
+    /// A number, neither zero nor all ones, that no other live context has.
+    pub(crate) fn key(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// Tells whether anything made from the context is left, without keeping it alive.
     pub(crate) fn liveness(&self) -> impl Fn() -> bool + Send + use<> {
         let context = Arc::downgrade(&self.0);

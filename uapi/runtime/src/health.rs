@@ -63,12 +63,17 @@ impl Health {
         unsafe { AtomicU32::from_ptr(self.page.as_mut_ptr().cast()) }
     }
 
+    #[inline]
+    pub fn is_working(&self) -> bool {
+        self.state().load(Ordering::Acquire) == WORKING
+    }
+
     /// Fails once the context is lost, or in a forked child.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        match self.state().load(Ordering::Acquire) {
-            WORKING => Ok(()),
-            _ => Err(self.failure()),
+        match self.is_working() {
+            true => Ok(()),
+            false => Err(self.failure()),
         }
     }
 

@@ -40,6 +40,8 @@ struct Inner {
     state: Mutex<State>,
     kind: Kind,
     flags: EventFlags,
+    is_plain: bool,
+    express_key: usize,
     context: Context,
 }
 
@@ -92,7 +94,7 @@ pub(crate) struct State {
 }
 
 impl State {
-    #[inline]
+    #[inline(always)]
     pub fn point_at(&mut self, to: &Arc<Counter>, target: u64) {
         match &mut self.point {
             Some(Point::Counter { counter, value }) if Arc::ptr_eq(counter, to) => *value = target,
@@ -107,7 +109,7 @@ impl State {
     }
 
     /// Takes the point of the newest execution that has signalled the event since it last looked.
-    #[inline(never)]
+    #[cold]
     fn catch_up(&mut self) {
         let mut newest = 0;
         let mut recorded = std::mem::take(&mut self.recorded);
@@ -150,7 +152,12 @@ impl Event {
             point,
             ..State::default()
         };
+        let needs_commands = flags.intersects(EventFlags::TIMED | EventFlags::INTERRUPT);
+        let is_plain = !needs_commands && matches!(kind, Kind::CounterBased);
+        let is_express = is_plain && flags.contains(EventFlags::IMMEDIATE);
         Self(Arc::new(Inner {
+            is_plain,
+            express_key: if is_express { context.key() } else { 0 },
             state: Mutex::new(state),
             kind,
             flags,
@@ -175,8 +182,20 @@ impl Event {
         &self.0.kind
     }
 
-    /// Its state, up to date. The caller has checked that this is no forked child.
+    /// Whether the write of a list's counter is all that its signal needs.
     #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.0.is_plain
+    }
+
+    /// Its context's key if it is plain and an immediate list may signal it, and otherwise zero.
+    #[inline]
+    pub(crate) fn express_key(&self) -> usize {
+        self.0.express_key
+    }
+
+    /// Its state, up to date. The caller has checked that this is no forked child.
+    #[inline(always)]
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         let mut state = self.0.state.lock();
         if !state.recorded.is_empty() {
@@ -195,7 +214,7 @@ impl Event {
     }
 
     /// Whether it is complete now. Fails if it is not, and never will be since the context is lost.
-    #[inline]
+    #[inline(always)]
     pub fn is_complete(&self) -> Result<bool> {
         let health = self.context().health();
         match health.check() {
@@ -210,7 +229,7 @@ impl Event {
         self.look(&self.state())?.then_some(true).ok_or(error)
     }
 
-    #[inline]
+    #[inline(always)]
     fn look(&self, state: &State) -> Result<bool> {
         match &state.point {
             Some(Point::Counter { counter, value }) => Ok(counter.slots().has_reached(*value)),
@@ -218,6 +237,7 @@ impl Event {
         }
     }
 
+    #[inline(never)]
     fn look_at_word(&self, point: Option<&Point>) -> Result<bool> {
         match (self.kind(), point) {
             (Kind::Resettable(_), _) => {

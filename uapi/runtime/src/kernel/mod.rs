@@ -391,6 +391,13 @@ impl Kernel {
         self.rebuild_walker();
     }
 
+    /// Whether `devices` can launch any grid of it, with nothing to fill in.
+    #[inline(always)]
+    pub(crate) fn is_ready_on(&self, context: &Context, devices: DeviceSet) -> bool {
+        let allowed = self.context == *context && self.users.includes(devices);
+        allowed && self.unready == 0 && !self.too_much_local_memory && self.complete
+    }
+
     /// Checks all that can be wrong with a launch on `member`, before any command is written.
     #[inline(always)]
     pub(crate) fn check_launch(
@@ -400,9 +407,7 @@ impl Kernel {
         groups: [u32; 3],
         cooperative: bool,
     ) -> Result<()> {
-        let allowed = self.context == *context && self.users.includes(member.bit);
-        let ready = self.unready == 0 && !self.too_much_local_memory;
-        if allowed && ready && self.complete && !cooperative {
+        if self.is_ready_on(context, member.bit) && !cooperative {
             return Ok(());
         }
         self.check_launch_fully(context, member, groups, cooperative)

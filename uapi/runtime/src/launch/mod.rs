@@ -20,7 +20,7 @@ use crate::{Context, Result};
 use scratch::ScratchSpace;
 
 /// What a kernel needs of its engine's state, small enough to compare in one instruction.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, zerocopy::IntoBytes)]
 #[repr(C, align(8))]
 pub(crate) struct Needs {
     /// The base-two logarithm of a thread's bytes in each scratch slot, or zero.
@@ -70,18 +70,9 @@ impl Needs {
         self.large_registers
     }
 
-    #[inline]
+    #[inline(always)]
     fn bits(self) -> u64 {
-        let Self {
-            scratch: [a, b],
-            large_registers,
-            systolic,
-            unfused,
-            cooperative,
-            valid,
-        } = self;
-        let [c, d, e, f] = [large_registers, systolic, unfused, cooperative].map(u8::from);
-        u64::from_ne_bytes([a, b, c, d, e, f, valid[0].into(), valid[1].into()])
+        zerocopy::transmute!(self)
     }
 }
 
@@ -250,9 +241,7 @@ impl Launcher {
         } else {
             self.write_late_payload(stream, kernel, groups, &mut inline_data)?
         };
-        const { assert!(size_of::<Block>() == Walker::INLINE_BYTES) };
-        let offset = self.heap_offset(payload);
-        let encoder = stream.encoder();
+        let (encoder, offset) = (stream.encoder(), self.heap_offset(payload));
         let batch = stream.commands(Encoder::LAUNCH_DWORDS)?;
         let reaches_host = kernel.host_pointers > 0;
         encoder.launch(
@@ -265,6 +254,38 @@ impl Launcher {
             post_sync,
         );
         Ok(())
+    }
+
+    /// Whether the engine's state suits `kernel` as it is.
+    #[inline(always)]
+    pub fn is_ready_for(&self, kernel: &Kernel) -> bool {
+        kernel.needs.bits() == self.ready_for.bits()
+    }
+
+    /// [`Self::dispatch`] for a complete kernel, on a ring that [is ready](Stream::is_ready_for).
+    #[inline(always)]
+    pub fn dispatch_express(
+        &self,
+        stream: &mut Stream,
+        kernel: &Kernel,
+        grid: Grid,
+        post_sync: PostSync,
+    ) {
+        const { assert!(size_of::<Block>() == Walker::INLINE_BYTES) };
+        let (to, address) = stream.take_payload(kernel.payload_bytes());
+        // SAFETY: the stream gave room for the blocks, aligned.
+        unsafe { copy_blocks(to.cast(), &kernel.payload[kernel.heap_blocks.clone()]) };
+        let (offset, reaches_host) = (self.heap_offset(address), kernel.host_pointers > 0);
+        let (encoder, batch) = (stream.encoder(), stream.room());
+        encoder.launch(
+            batch,
+            &kernel.walker,
+            grid,
+            offset,
+            &kernel.payload[0],
+            reaches_host,
+            post_sync,
+        );
     }
 
     #[inline(always)]
@@ -283,6 +304,7 @@ unsafe fn copy_blocks(to: NonNull<Block>, blocks: &[Block]) {
             [] => {}
             [only] => to.write(*only),
             [first, second] => to.cast().write([*first, *second]),
+            [first, second, third] => to.cast().write([*first, *second, *third]),
             _ => to.copy_from_nonoverlapping(NonNull::from(blocks).cast(), blocks.len()),
         }
     }

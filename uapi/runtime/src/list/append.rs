@@ -88,6 +88,9 @@ pub trait Append {
     #[inline]
     unsafe fn launch(&mut self, kernel: &Kernel, groups: [u32; 3], order: Order<'_>) -> Result<()> {
         match self.sink() {
+            Sink::List(list) if order.after.is_empty() => {
+                list.launch_without_waits(kernel, groups, order.signal)
+            }
             Sink::List(list) => list.launch_kernel(kernel, groups, false, order),
             Sink::Recorder(recorder) => recorder.launch_kernel(kernel, groups, false, order),
         }
@@ -292,7 +295,8 @@ macro_rules! appendable {
         }
 
         impl $name {
-            fn launch_kernel(
+            #[inline(never)]
+            pub(super) fn launch_kernel(
                 &mut self,
                 kernel: &Kernel,
                 groups: [u32; 3],
@@ -301,7 +305,7 @@ macro_rules! appendable {
             ) -> Result<()> {
                 let Identity { context, member, .. } = &self.identity;
                 kernel.check_launch(context, member, groups, cooperative)?;
-                self.append(order, |this, post_sync| {
+                self.append(order, #[inline(always)] |this, post_sync| {
                     if this.followers.is_empty() || cooperative {
                         let grid = whole_grid(groups, cooperative);
                         this.$($lane).+.launch(kernel, grid, groups, post_sync)

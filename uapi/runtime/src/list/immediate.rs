@@ -13,8 +13,9 @@ use super::queue::{Placement, Queue};
 use super::recycler::Recycler;
 use super::rules::{Identity, share_of};
 use super::staging::Staging;
-use super::{ListOptions, Order, signal_word};
+use super::{ListOptions, Order, RingPlacement, signal_word};
 use crate::clock::coarse_host_time;
+use crate::context::DeviceSet;
 use crate::error::ensure;
 use crate::event::{Counter, Kind, Point, SET, Stamp, StampPage};
 use crate::memory::Place;
@@ -23,15 +24,6 @@ use crate::{Context, Device, Event, EventFlags, Kernel, Result, Span, Tag};
 const STAMP_PAGE: u64 = 4096;
 /// A list holds 64 MiB of unfinished stamps before the host waits.
 const STAMP_PAGES: usize = 16 << 10;
-
-/// Whether the write of the list's counter is all that a signal of `event` needs.
-#[inline]
-fn is_plain(event: &Event) -> bool {
-    !event
-        .flags()
-        .intersects(EventFlags::TIMED | EventFlags::INTERRUPT)
-        && matches!(event.kind(), Kind::CounterBased)
-}
 
 /// A queue of work on one engine. Each append is visible to the GPU when it returns.
 ///
@@ -42,6 +34,11 @@ pub struct List {
     pub(super) identity: Identity,
     /// The queues of a root device's other tiles.
     pub(super) followers: Vec<Queue>,
+    /// What [`Event::express_key`] is for the events that a launch can signal with no more checks.
+    pub(super) express_key: usize,
+    /// The devices that a kernel must allow for the express path: this one, or else all, which no
+    /// module does, if the list has several tiles or its ring is in VRAM.
+    pub(super) express_users: DeviceSet,
     staging: Staging,
     porter: Option<Porter>,
     stamp_pages: Recycler<Arc<StampPage>>,
@@ -66,10 +63,22 @@ impl Context {
             Queue::start(self.space(), &identity.member, placement, launcher)
         });
         let mut followers = queues.collect::<Result<Vec<_>>>()?;
+        let is_simple =
+            followers.len() == 1 && options.ring_placement == RingPlacement::SystemMemory;
         Ok(List {
+            express_users: if is_simple {
+                identity.member.bit
+            } else {
+                DeviceSet::ALL
+            },
             queue: followers.remove(0),
             identity,
             followers,
+            express_key: if options.in_order {
+                self.key()
+            } else {
+                usize::MAX
+            },
             staging: Staging::default(),
             porter: None,
             stamp_pages: Recycler::new(STAMP_PAGES),
@@ -105,9 +114,9 @@ impl List {
         self.identity.context.status()?;
         self.identity.check_event(event)?;
         ensure!(
-            is_plain(event),
+            event.express_key() != 0,
             InvalidArgument,
-            "only a counter-based event with no timestamps and no interrupt can mark a list"
+            "a list is marked by a counter-based event with IMMEDIATE, and no timestamps or interrupt"
         );
         event
             .state()
@@ -182,7 +191,7 @@ impl List {
             .after
             .iter()
             .try_for_each(|event| self.wait_for(event))?;
-        let elaborate = order.signal.filter(|event| !is_plain(event));
+        let elaborate = order.signal.filter(|event| !event.is_plain());
         let (stamp, post_sync) = match elaborate {
             None => (None, self.queue.post_sync()),
             Some(event) => (self.start_stamp(event)?, PostSync::None),

@@ -92,9 +92,34 @@ impl Lane {
         groups: [u32; 3],
         post_sync: PostSync,
     ) -> Result<bool> {
-        self.compute(post_sync, |launcher, stream| {
-            launcher.launch(stream, kernel, grid, groups, post_sync)
-        })
+        self.compute(
+            post_sync,
+            #[inline(always)]
+            |launcher, stream| launcher.launch(stream, kernel, grid, groups, post_sync),
+        )
+    }
+
+    /// [`Self::launch`] on a serial ring that [is ready](Stream::is_ready_for), unless the engine's
+    /// state must change first.
+    #[inline(always)]
+    pub fn launch_express(
+        &mut self,
+        kernel: &Kernel,
+        grid: Grid,
+        post_sync: PostSync,
+    ) -> Option<()> {
+        let launcher = self.launcher.as_ref()?;
+        if !launcher.is_ready_for(kernel) {
+            return None;
+        }
+        match self.running {
+            Running::Nothing => {}
+            Running::Flushing => self.stream.encoder().order(self.stream.room()),
+            Running::Unflushed => return None,
+        }
+        self.running = Running::Flushing;
+        launcher.dispatch_express(&mut self.stream, kernel, grid, post_sync);
+        Some(())
     }
 
     /// Returns whether the transfer writes `post_sync`'s value.

@@ -3,6 +3,7 @@
 mod append;
 mod draft;
 mod execute;
+mod express;
 mod immediate;
 mod lane;
 mod options;

@@ -91,7 +91,7 @@ impl Queue {
             tile: placement.tile,
             engine: placement.engine,
             priority: placement.priority,
-            start: stream.tail().address(),
+            start: stream.room().address(),
             doorbell: name,
             gates: Some(gates),
         };
@@ -122,7 +122,7 @@ impl Queue {
         let word = semaphores + Doorbell::semaphore_offset(value);
         stream
             .encoder()
-            .await_section(stream.tail(), word, value as u32);
+            .await_section(stream.room(), word, value as u32);
         stream.section = value;
         stream.commit_section();
     }
@@ -151,7 +151,7 @@ impl Queue {
     }
 
     /// Writes the open section's value, unless its kernel `has_signalled`.
-    #[inline]
+    #[inline(always)]
     pub fn signal_unless(&mut self, has_signalled: bool) -> Result<()> {
         match has_signalled {
             true => Ok(()),
@@ -164,21 +164,33 @@ impl Queue {
     /// Lets the engine run the open section, which writes its value. Returns that value.
     #[inline(always)]
     pub fn release(&mut self) -> Result<u64> {
-        let value = self.section();
-        let next = next_value(value);
-        if epoch(next) != epoch(value) {
+        let next = next_value(self.section());
+        if epoch(next) != epoch(self.section()) {
             self.doorbell().open_epoch(next);
         }
-        Self::await_section(&mut self.lane.stream, self.semaphores, next);
+        let value = self.close_section();
         self.lane.stream.send_draft(value)?;
-        let is_parked = self.doorbell().release(value);
+        let rung = self.ring_doorbell(value);
         if !self.awaited.is_empty() {
             self.forget_awaited();
         }
-        if is_parked {
-            self.wake()?;
+        rung.map(|()| value)
+    }
+
+    /// Ends the open section with the wait for the next. Returns its value.
+    #[inline(always)]
+    pub fn close_section(&mut self) -> u64 {
+        let value = self.section();
+        Self::await_section(&mut self.lane.stream, self.semaphores, next_value(value));
+        value
+    }
+
+    #[inline(always)]
+    pub fn ring_doorbell(&self, value: u64) -> Result<()> {
+        match self.doorbell().release(value) {
+            false => Ok(()),
+            true => self.wake(),
         }
-        Ok(value)
     }
 
     #[inline(never)]

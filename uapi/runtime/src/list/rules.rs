@@ -90,6 +90,7 @@ impl Identity {
         }
     }
 
+    #[inline(never)]
     pub fn check_word(&self, word: &UserWord) -> Result<()> {
         self.check_span(word.buffer.all())
     }

@@ -156,7 +156,7 @@ impl Stream {
     }
 
     /// Writes one operation of the encoder.
-    #[inline]
+    #[inline(always)]
     pub fn emit(&mut self, operation: impl FnOnce(Encoder, &mut Batch<'static>)) -> Result<()> {
         operation(self.encoder, self.commands(Encoder::MAX_DWORDS)?);
         Ok(())
@@ -169,9 +169,24 @@ impl Stream {
     #[inline]
     pub fn payload(&mut self, bytes: usize) -> Result<(NonNull<u8>, GpuAddress)> {
         self.reserve_payloads(bytes)?;
+        Ok(self.take_payload(bytes))
+    }
+
+    /// [`Self::payload`], where the room is known to be there.
+    #[inline(always)]
+    pub fn take_payload(&mut self, bytes: usize) -> (NonNull<u8>, GpuAddress) {
         let address = GpuAddress(self.payload_next);
         self.payload_next += bytes as u64;
-        Ok((pointer(address), address))
+        (pointer(address), address)
+    }
+
+    /// Whether the context works, and the ring takes this much with nothing to prepare.
+    #[inline(always)]
+    pub fn is_ready_for(&self, dwords: usize, payload_bytes: usize) -> bool {
+        self.batch.remaining() >= dwords + RESERVED_DWORDS
+            && self.payload_next + payload_bytes as u64 <= self.payload_end
+            && self.heap_epoch == self.space.heap_epoch()
+            && self.space.health.is_working()
     }
 
     /// Makes sure that the next `bytes` of payloads, at most 256 KiB, come with no barrier.
@@ -334,9 +349,9 @@ impl Stream {
         }
     }
 
-    /// The room that is always left, for a section's end.
+    /// The cursor, for what is known to fit. A section's end always does.
     #[inline]
-    pub(super) fn tail(&mut self) -> &mut Batch<'static> {
+    pub fn room(&mut self) -> &mut Batch<'static> {
         &mut self.batch
     }
 
