@@ -16,7 +16,7 @@ use tilewright_runtime::{
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 /// The cards that every feature is tested on, unless `TILEWRIGHT_TEST_CARDS` lists others.
-const CARDS: &str = "b580";
+const CARDS: &str = "b580,max1550,a770";
 /// Long enough for work that wrongly ignores a wait to show itself.
 const GRACE: Duration = Duration::from_millis(15);
 /// Work that takes this long hangs, however busy the machine is.
