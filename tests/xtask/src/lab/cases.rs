@@ -6,6 +6,10 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use tilewright_corpus::{Argument, Case, Family, Outputs, Source};
 
+/// Both runtimes give this kernel's private memory to every thread of the GPU, and clearing those
+/// gigabytes takes minutes in a guest.
+const TOO_LARGE: &str = "huge_private";
+
 /// One case, with its input files written.
 pub struct Launch<'a> {
     /// `SOURCE.KERNEL.INDEX`.
@@ -78,6 +82,9 @@ fn write_source<'a>(source: &'a Source, family: Family, folder: &Path) -> Result
         .zip(source.read_results(&source.results())?)
         .enumerate()
     {
+        if case.kernel == TOO_LARGE {
+            continue;
+        }
         let name = format!("{}.{}.{index}", source.name(), case.kernel);
         let mut words = vec![module.clone(), case.kernel.clone()];
         words.extend(["--groups".to_owned(), extent(case.groups)]);

@@ -35,6 +35,8 @@ pub struct Kernel {
 #[derive(Clone, Deserialize)]
 struct Environment {
     simd_size: usize,
+    #[serde(default)]
+    has_stack_calls: bool,
 }
 
 #[derive(Clone, Deserialize)]
@@ -69,6 +71,7 @@ impl Kernel {
         const EMIT_INLINE: u32 = 1 << 25;
         const GENERATE_LOCAL_ID: u32 = 1 << 29;
 
+        let indirect = self.skip_implicit_arguments(indirect);
         let flags = walker.dwords[4];
         let inline = if flags & EMIT_INLINE == 0 {
             0
@@ -113,6 +116,22 @@ impl Kernel {
             "hardware".to_owned()
         };
         facts.note(subject, "local-ids", ids);
+    }
+
+    /// A kernel that makes calls may get a structure of implicit arguments first. That starts with
+    /// its size, version, dimensions and SIMD width (compute-runtime kernel/implicit_args_helper.cpp).
+    fn skip_implicit_arguments<'a>(&self, indirect: &'a [u32]) -> &'a [u32] {
+        let [size, _, _, simd] = indirect
+            .first()
+            .map_or([0; 4], |header| header.to_le_bytes())
+            .map(usize::from);
+        let present = self.execution_env.has_stack_calls && simd == self.execution_env.simd_size;
+        let dwords = if present {
+            size.next_multiple_of(64) / 4
+        } else {
+            0
+        };
+        indirect.get(dwords..).unwrap_or_default()
     }
 
     /// Each thread has a row of 16-bit IDs for each axis. Lanes past the last work-item are idle.
