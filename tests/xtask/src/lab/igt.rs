@@ -20,9 +20,10 @@ const DEADLINE: Duration = Duration::from_secs(240);
 /// The one program that loads xe for itself.
 const MODULE_LOAD: &str = "xe_module_load";
 
-/// Subtests that bound the GPU's speed by the wall clock, to 10 or 50 ms. A busy host can make the
+/// Subtests that bound the GPU's speed or its clock by the wall clock. A busy host can make the
 /// model miss that, so each runs alone and has several tries.
 const TIMED: &[&str] = &[
+    "xe_query@query-cs-cycles",
     "xe_waitfence@*time",
     "xe_waitfence@engine",
     "xe_spin_batch@spin-fixed-duration*",

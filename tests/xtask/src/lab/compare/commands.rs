@@ -93,6 +93,34 @@ pub fn layout_of(name: &str) -> Layout<'static> {
             arbitrary(4, 0..=63),
             arbitrary(6, 24..=31)
         ],
+        // Pitches, corners, addresses and the surfaces' sizes drop out, and a fill's colour.
+        "XY_BLOCK_COPY_BLT" => layout![
+            BLIT,
+            LENGTH,
+            arbitrary(1, 0..=17),
+            arbitrary(2, 0..=63),
+            arbitrary(4, 0..=63),
+            arbitrary(7, 0..=49),
+            arbitrary(9, 0..=63),
+            arbitrary(16, 0..=27),
+            arbitrary(19, 0..=27)
+        ],
+        "XY_FAST_COLOR_BLT" => layout![
+            BLIT,
+            LENGTH,
+            arbitrary(1, 0..=17),
+            arbitrary(2, 0..=63),
+            arbitrary(4, 0..=63),
+            arbitrary(7, 0..=63),
+            arbitrary(9, 0..=63),
+            arbitrary(13, 0..=27)
+        ],
+        "XY_CTRL_SURF_COPY_BLT" => layout![
+            BLIT,
+            arbitrary(0, 0..=17),
+            arbitrary(1, 0..=47),
+            arbitrary(3, 0..=47)
+        ],
         "CFE_STATE" => layout![
             PIPE,
             LENGTH,
