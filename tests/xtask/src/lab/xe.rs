@@ -59,13 +59,9 @@ const SUBJECTS: &[Subject] = &[
         xe: Some(Xe {
             firmware: "i915/dg2_guc_70.bin",
             igt: igt::Plan {
-                programs: &[
-                    "xe_exec_basic",
-                    "xe_exec_store",
-                    "xe_waitfence",
-                    "xe_compute",
-                ],
-                at_least: 20,
+                // xe_compute is not here: its batch for DG2 gives CFE_STATE no length, and the model refuses.
+                programs: &["xe_exec_basic", "xe_exec_store", "xe_waitfence"],
+                at_least: 50,
             },
         }),
     },

@@ -54,9 +54,12 @@ fn is_engine(offset: u32) -> bool {
 /// What a series of writes leaves in a register.
 ///
 /// If each write names, in its upper half, the bits of the lower half that it changes, the register
-/// is taken to be a masked one and the writes add up. Otherwise the last write stands.
+/// is taken to be a masked one and the writes add up. Otherwise the last write stands, as it
+/// does after all ones, which is how a plain register masks every interrupt.
 pub fn final_state(writes: &[u32]) -> String {
-    let is_masked = |&write: &u32| write >> 16 != 0 && write & 0xffff & !(write >> 16) == 0;
+    let is_masked = |&write: &u32| {
+        write != u32::MAX && write >> 16 != 0 && write & 0xffff & !(write >> 16) == 0
+    };
     let last = writes.last().copied().unwrap_or(0);
     if !writes.iter().all(is_masked) {
         return format!("{last:#x}");
@@ -147,5 +150,6 @@ mod tests {
     fn masked_writes_add_up_and_plain_writes_replace() {
         assert_eq!(final_state(&[0x1_0001, 0x4_0004, 0x1_0000]), "0x50004");
         assert_eq!(final_state(&[0x1, 0x4]), "0x4");
+        assert_eq!(final_state(&[u32::MAX, 0xffee_ffee]), "0xffeeffee");
     }
 }
