@@ -30,9 +30,9 @@ enum Task {
     /// Compare `tilewright run` with PoCL
     CheckResults(kernels::results::Check),
     /// Build the Debian package under target/debian
-    Deb,
+    Deb(package::Profile),
     /// Install the Debian package and `cargo install` the last commit, and run both
-    CheckPackages,
+    CheckPackages(package::Profile),
     /// Check that every dependency has a permissive licence
     CheckLicences,
     #[command(hide = true)]
@@ -54,8 +54,10 @@ fn main() -> ExitCode {
         Task::CheckDecoder(selection) => kernels::decoder::check(&selection),
         Task::CheckResults(options) => kernels::results::check(&options),
         Task::RunOnPocl { source, results } => kernels::pocl::run(&source, &results),
-        Task::Deb => package::deb::build().map(|path| println!("{}", path.display())),
-        Task::CheckPackages => package::check::run(),
+        Task::Deb(profile) => {
+            package::deb::build(profile).map(|path| println!("{}", path.display()))
+        }
+        Task::CheckPackages(profile) => package::check::run(profile),
         Task::CheckLicences => package::licences::check(),
         Task::ZeTypes => ze_types::generate(),
         Task::Lab(task) => task.run(),

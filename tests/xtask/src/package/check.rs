@@ -8,19 +8,19 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::deb::{self, LIBRARY_FOLDER};
-use super::{LIBRARY, cargo};
+use super::{LIBRARY, Profile, cargo};
 use crate::debian::{self, Package, Suite};
 use crate::process::output;
 use crate::workspace;
 
-pub fn run() -> Result<()> {
-    installed_package()?;
-    installed_by_cargo()
+pub fn run(profile: Profile) -> Result<()> {
+    installed_package(profile)?;
+    installed_by_cargo(profile)
 }
 
 /// dpkg installs into a folder of its own, which needs no root and leaves the system alone.
-fn installed_package() -> Result<()> {
-    let package = deb::build()?;
+fn installed_package(profile: Profile) -> Result<()> {
+    let package = deb::build(profile)?;
     let scratch = tempfile::tempdir()?;
     let root = scratch.path().join("root");
     fs::create_dir_all(root.join("var/lib/dpkg"))?;
@@ -61,24 +61,21 @@ fn installed_package() -> Result<()> {
 }
 
 /// This installs the last commit, and not the files as they are now.
-fn installed_by_cargo() -> Result<()> {
+fn installed_by_cargo(profile: Profile) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let url = format!("file://{}", workspace::root().display());
     let mut install = cargo();
     install.current_dir(&scratch).args([
         "install",
         "--locked",
+        profile.flag(),
         "--git",
         &url,
         "tilewright",
         "--root",
         ".",
     ]);
-    output(
-        install
-            .arg("--target-dir")
-            .arg(workspace::target().join("install")),
-    )?;
+    output(install.arg("--target-dir").arg(workspace::target()))?;
     demo(&scratch.path().join("bin/tilewright"), scratch.path())?;
     println!("the command that `cargo install` makes passes the demo");
     Ok(())

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{LIBRARY, SHIPPED, cargo, licences};
+use super::{LIBRARY, Profile, SHIPPED, cargo, licences};
 use crate::process::output;
 use crate::workspace;
 
@@ -24,6 +24,7 @@ const COPIED: &[(&str, &str)] = &[
         "usr/lib/systemd/system/tilewright.service",
     ),
     ("tools/daemon/tilewright.toml", CONFIGURATION),
+    ("uapi/level-zero/include", "usr/include/tilewright"),
     ("uapi/runtime/include", "usr/include/tilewright"),
 ];
 
@@ -37,21 +38,18 @@ const COMPLETIONS: [(&str, &str); 3] = [
 ];
 
 /// Builds the package under `target/debian`, and returns its path.
-pub fn build() -> Result<PathBuf> {
+pub fn build(profile: Profile) -> Result<PathBuf> {
     output(
         cargo()
-            .args(["build", "--release"])
+            .args(["build", profile.flag()])
             .args(SHIPPED.map(|package| format!("--package={package}"))),
     )?;
     let scratch = tempfile::tempdir()?;
     let tree = Tree(scratch.path().join("debian/tilewright"));
-    let release = workspace::target().join("release");
+    let built = profile.folder();
 
-    let command = tree.copy(&release.join("tilewright"), "usr/bin/tilewright")?;
-    let library = tree.copy(
-        &release.join(LIBRARY),
-        &format!("{LIBRARY_FOLDER}/{LIBRARY}"),
-    )?;
+    let command = tree.copy(&built.join("tilewright"), "usr/bin/tilewright")?;
+    let library = tree.copy(&built.join(LIBRARY), &format!("{LIBRARY_FOLDER}/{LIBRARY}"))?;
     output(
         Command::new("strip")
             .arg("--strip-unneeded")

@@ -4,6 +4,7 @@ pub mod check;
 pub mod deb;
 pub mod licences;
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use crate::workspace;
@@ -11,6 +12,28 @@ use crate::workspace;
 /// The packages whose programs and libraries are shipped.
 const SHIPPED: [&str; 2] = ["tilewright", "tilewright-level-zero"];
 const LIBRARY: &str = "libze_tilewright.so";
+
+/// How the programs are built.
+#[derive(clap::Args, Clone, Copy)]
+pub struct Profile {
+    /// Use the dev profile, which builds sooner and runs slower
+    #[arg(long)]
+    debug: bool,
+}
+
+impl Profile {
+    fn flag(self) -> &'static str {
+        if self.debug {
+            "--profile=dev"
+        } else {
+            "--profile=release"
+        }
+    }
+
+    fn folder(self) -> PathBuf {
+        workspace::target().join(if self.debug { "debug" } else { "release" })
+    }
+}
 
 fn cargo() -> Command {
     let mut cargo = Command::new(env!("CARGO"));
