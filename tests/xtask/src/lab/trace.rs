@@ -44,7 +44,7 @@ pub enum Event {
     /// It walked a page table. `flags` has each entry without its address, root first.
     Translation {
         global: bool,
-        page_bytes: u64,
+
         flags: Vec<u64>,
         pat: u8,
         vram: bool,

@@ -84,7 +84,10 @@ pub fn note(facts: &mut Facts, records: &[Record], client_contexts: &BTreeSet<u3
     }
 }
 
-/// Notes each page size and each set of attributes that the engines met in a walk.
+/// Notes each set of attributes that the engines met in a walk.
+///
+/// Page sizes are left to the model's own rules: they follow from where each allocation happens to
+/// land, which changes from run to run.
 pub fn note_page_tables(facts: &mut Facts, records: &[Record]) {
     // Linux xe regs/xe_gtt_defs.h. These bits give the PAT index and the size, which the model decodes.
     const GGTT_DECODED: u64 = 3 << 52;
@@ -93,7 +96,7 @@ pub fn note_page_tables(facts: &mut Facts, records: &[Record]) {
     for record in records {
         let Record::Engine(Event::Translation {
             global,
-            page_bytes,
+
             flags,
             pat,
             vram,
@@ -110,11 +113,7 @@ pub fn note_page_tables(facts: &mut Facts, records: &[Record]) {
             ("ppgtt", PPGTT_DECODED)
         };
         let memory = if *vram { "vram" } else { "system" };
-        facts.note(
-            format!("{table} {memory} page {}K", page_bytes >> 10),
-            "",
-            "used",
-        );
+
         facts.note(
             format!("{table} {memory} pat {pat} flags {:#x}", leaf & !decoded),
             "",
