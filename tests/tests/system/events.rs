@@ -486,6 +486,12 @@ fn a_ring_in_vram_runs_across_its_chunks_and_a_rollover_with_few_reads_of_host_m
         let count = rig.zeros(1)?;
         let increment = rig.probe("increment", &count)?;
         let options = ListOptions::compute().ring_placement(RingPlacement::Vram);
+        if rig.device.card().is_served {
+            // No client may reach a BAR.
+            let refusal = rig.context.list(&rig.device, options);
+            assert_eq!(kind(refusal), ErrorKind::InvalidArgument);
+            return Ok(());
+        }
         let mut list = rig.list(options.counter_start((1 << 32) - 700))?;
         let reads = || rig.model().counters().tiles[0].pcie_reads;
         let before = reads();

@@ -50,6 +50,7 @@ pub fn run(only: &[String]) -> Result<()> {
             no_iommu,
         ),
         ("max1550", traced(&["max1550"]), two_tiles),
+        ("daemon", traced(&["b580"]), daemon),
         ("two-cards", traced(&["b580", "a770"]), two_cards),
     ];
     let mut report = Report::new();
@@ -161,6 +162,46 @@ fn two_cards(session: &mut Session) -> Result<()> {
     session.demo(
         "the demo on both at once",
         &format!("{SMALL_DEMO} $(card 0) & {SMALL_DEMO} $(card 1); wait $!"),
+    )
+}
+
+/// Root owns the card. Its clients have no access to `/dev/vfio`, and may lock no memory.
+fn daemon(session: &mut Session) -> Result<()> {
+    const SERVE: &str = "tilewright serve --group user >>daemon.log 2>&1 & echo $! >daemon.pid
+        until tilewright status >/dev/null 2>&1; do kill -0 $!; sleep 0.2; done";
+    // With no device named, a client finds the daemon's default socket.
+    let demo_as = |user: &str, wrapper: &str| {
+        format!("(ulimit -l 0; su {user} -c '{wrapper} /usr/local/bin/tilewright demo --size 64')")
+    };
+    session.prepare(&format!(
+        "echo member::1001:1000::/tmp:/usr/bin/sh >>/etc/passwd
+         echo stranger::1002:1002::/tmp:/usr/bin/sh >>/etc/passwd
+         bind_vfio $(card)
+         {SERVE}"
+    ))?;
+    session.refuses(
+        "a user outside the socket's group",
+        &demo_as("stranger", ""),
+        &["join the group"],
+    )?;
+    session.demo(
+        "two users at once, one in its own user and PID namespaces",
+        &format!(
+            "{} & {}; wait $!
+             grep 'session closed.*uid=1000' daemon.log; grep 'session closed.*uid=1001' daemon.log",
+            demo_as("user", ""),
+            demo_as("member", "/usr/bin/unshare -r -p -f"),
+        ),
+    )?;
+    session.demo(
+        "a new daemon after the first is killed",
+        &format!(
+            "kill -KILL $(cat daemon.pid); while [ -e /proc/$(cat daemon.pid) ]; do sleep 0.2; done
+             {SERVE}
+             {}
+             kill -TERM $!; wait $!; test ! -e /run/tilewright/socket",
+            demo_as("user", "")
+        ),
     )
 }
 
