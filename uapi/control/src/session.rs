@@ -274,7 +274,12 @@ impl Control for Session {
     }
 
     fn create_queue(&self, request: QueueRequest) -> Result<QueueId> {
-        self.serve(|session| session.create_queue(request))
+        let attempt = || self.serve(|session| session.create_queue(request));
+        match attempt() {
+            // GuC failed meanwhile, and the tile's reset has cost this session nothing.
+            Err(Error::Failed(_)) => attempt(),
+            outcome => outcome,
+        }
     }
 
     fn wake_queue(&self, queue: QueueId) -> Result<()> {

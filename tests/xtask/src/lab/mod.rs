@@ -26,7 +26,7 @@ pub enum Task {
     /// Our driver on Linux's vfio-pci and IOMMU, with Debian's GuC firmware
     Vfio {
         /// Boot only these machines
-        #[arg(value_parser = ["b580", "narrow", "no-iommu", "max1550", "two-cards"])]
+        #[arg(value_parser = ["b580", "narrow", "no-iommu", "max1550", "daemon", "two-cards"])]
         machines: Vec<String>,
     },
     /// The bring-up tools, while a card goes from xe to vfio-pci and back

@@ -174,8 +174,8 @@ fn daemon(session: &mut Session) -> Result<()> {
         format!("(ulimit -l 0; su {user} -c '{wrapper} /usr/local/bin/tilewright demo --size 64')")
     };
     session.prepare(&format!(
-        "echo member::1001:1000::/tmp:/usr/bin/sh >>/etc/passwd
-         echo stranger::1002:1002::/tmp:/usr/bin/sh >>/etc/passwd
+        "echo member::1001:1000::/tmp:/bin/sh >>/etc/passwd
+         echo stranger::1002:1002::/tmp:/bin/sh >>/etc/passwd
          bind_vfio $(card)
          {SERVE}"
     ))?;
