@@ -167,8 +167,9 @@ fn two_cards(session: &mut Session) -> Result<()> {
 
 /// Root owns the card. Its clients have no access to `/dev/vfio`, and may lock no memory.
 fn daemon(session: &mut Session) -> Result<()> {
-    const SERVE: &str = "tilewright serve --group user >>daemon.log 2>&1 & echo $! >daemon.pid
-        until tilewright status >/dev/null 2>&1; do kill -0 $!; sleep 0.2; done";
+    const SERVE: &str = ": >daemon.log
+        tilewright serve --group user >>daemon.log 2>&1 & echo $! >daemon.pid
+        until grep -q 'INFO ready' daemon.log; do kill -0 $! || { cat daemon.log; exit 1; }; sleep 1; done";
     // With no device named, a client finds the daemon's default socket.
     let demo_as = |user: &str, wrapper: &str| {
         format!("(ulimit -l 0; su {user} -c '{wrapper} /usr/local/bin/tilewright demo --size 64')")
