@@ -28,6 +28,8 @@ const BFN_CONDITION: Field = Field(45, 44);
 
 const SYSTOLIC_DEPTH: Field = Field(49, 48);
 const SYSTOLIC_REPEAT: Field = Field(45, 43);
+/// On Xe-HPC, iga64 reads this bit as part of a repeat count that it has no name for.
+const SYSTOLIC_LONG_REPEAT: u32 = 35;
 
 const END_OF_THREAD: u32 = 34;
 const DESCRIPTOR_IS_REGISTER: u32 = 48;
@@ -145,6 +147,11 @@ impl Word {
                 if self.generation.wide && self.bits.get(SYSTOLIC_DEPTH) == 0 =>
             {
                 return Err(reserved("the systolic depth", 0u8));
+            }
+            Format::Systolic { .. }
+                if self.generation.isa == Isa::XeHpc && self.bits.is_set(SYSTOLIC_LONG_REPEAT) =>
+            {
+                return Err(reserved("the systolic repeat count's extra bit", true));
             }
             Format::Systolic { wide } => {
                 let shape = Systolic {

@@ -261,6 +261,9 @@ impl Word {
     }
 
     pub(super) fn math_macro_destination(self) -> Result<Operand, DecodeError> {
+        if self.bits.is_set(DST_IS_INDIRECT) {
+            return Err(reserved("a macro destination's addressing", true));
+        }
         self.macro_operand(&DST, self.register_type(self.bits.get(DST_TYPE))?)
     }
 

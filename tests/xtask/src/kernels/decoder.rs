@@ -17,7 +17,7 @@ use serde_json::Value;
 use tilewright_corpus::Family;
 use tilewright_model_isa::{Instruction, Isa, Opcode, decode};
 
-use super::{Selection, iga_json};
+use super::{Selection, compile, iga_json};
 use crate::intel;
 
 const PLATFORMS: [(Family, Isa, &str); 3] = [
@@ -29,7 +29,8 @@ const MUTATIONS: usize = 40_000;
 
 /// Checks every zebin of the selected sources.
 pub fn check(selection: &Selection) -> Result<()> {
-    let iga64 = intel::tools()?.iga64;
+    let tools = intel::tools()?;
+    let scratch = tempfile::tempdir()?;
     let sources = selection.sources()?;
     let mut differences = 0;
     for (family, isa, platform) in PLATFORMS {
@@ -38,7 +39,12 @@ pub fn check(selection: &Selection) -> Result<()> {
             .iter()
             .filter(|source| source.families.contains(&family))
         {
-            let zebin = source.zebin(family);
+            let mut zebin = source.zebin(family);
+            // The labs compile their sources when they run, and keep no zebin.
+            if !zebin.exists() {
+                zebin = scratch.path().join(source.name());
+                compile(&tools, source, family, &zebin)?;
+            }
             compiled
                 .extend(instructions(isa, &zebin).with_context(|| zebin.display().to_string())?);
         }
@@ -49,7 +55,7 @@ pub fn check(selection: &Selection) -> Result<()> {
             family.name
         );
         let oracle = Oracle {
-            iga64: &iga64,
+            iga64: &tools.iga64,
             isa,
             platform,
         };
