@@ -21,7 +21,7 @@ use tilewright_protocol::{
     QueueRequest, Result, ShareKey, TileSet, remote,
 };
 use tilewright_ring::command::{self, Address};
-use tilewright_ring::{Compare, EngineClass, GpuAddress};
+use tilewright_ring::{Blit, Compare, EngineClass, GpuAddress};
 
 use crate::client::{Bench, Client, wait_until};
 
@@ -148,7 +148,7 @@ fn a_client_reaches_no_other_clients_memory() {
         let (loot, mut ring) = (thief.host(4096), thief.ring(EngineClass::Copy));
         ring.submit(|encoder, batch| match writes {
             true => encoder.store(batch, target, 7),
-            false => encoder.copy_word(batch, loot.address, target),
+            false => Blit::copy(loot.address, target, 4).for_each(|blit| encoder.blit(batch, blit)),
         });
         assert_eq!(thief.await_loss().cause, LossCause::Fault);
         assert_eq!(loot.word(0).load(Ordering::Acquire), 0);
