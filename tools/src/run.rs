@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, bail};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use serde::Serialize;
 use tilewright_runtime::{
-    Append, Buffer, Context, Device, Kernel, List, ListOptions, Module, Order,
+    Append, Buffer, Context, Device, Kernel, List, ListOptions, Module, Order, Source, Spirv,
 };
 
 use crate::argument::Argument;
@@ -20,10 +20,18 @@ const MODULE_LIMIT: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// A zebin, as `ocloc compile -file kernel.cl -device bmg` writes it
+    /// A zebin, SPIR-V, or OpenCL C in a .cl file. The last two need Intel's `ocloc`
     module: PathBuf,
     /// The kernel's name
     kernel: String,
+    /// Options for the compiler, such as "-DSIZE=4 -cl-fast-relaxed-math"
+    #[arg(
+        long,
+        value_name = "TEXT",
+        default_value = "",
+        allow_hyphen_values = true
+    )]
+    build_options: String,
     /// Work-groups in each dimension
     #[arg(long, value_name = "X[,Y[,Z]]", value_parser = number::extent)]
     groups: [u32; 3],
@@ -54,14 +62,37 @@ struct Pending {
 }
 
 impl Run {
+    fn load(&self, context: &Context, device: &Device, file: &[u8]) -> Result<Module> {
+        let is_source = self
+            .module
+            .extension()
+            .is_some_and(|it| it.eq_ignore_ascii_case("cl"));
+        let compiled = if Spirv::is_in(file) {
+            device.compile(Source::Spirv(&[Spirv::new(file)?]), &self.build_options)?
+        } else if is_source {
+            // The compiler works in another folder, so it is told where the source's own files are.
+            let source = std::path::absolute(&self.module)?;
+            let folder = source.parent().unwrap_or(&source).display();
+            let options = format!("{} -I \"{folder}\"", self.build_options);
+            device.compile(Source::OpenClC(&String::from_utf8_lossy(file)), &options)?
+        } else {
+            return Ok(Module::new(context, device, file)?);
+        };
+        if !compiled.log.is_empty() {
+            eprintln!("{}", compiled.log);
+        }
+        Ok(Module::new(context, device, &compiled.zebin)?)
+    }
+
     pub fn run(&self, cards: &Cards, format: Format) -> Result<()> {
         // Files come first: a slip in a name should not cost a boot.
-        let zebin = files::read(&self.module, MODULE_LIMIT)?;
+        let file = files::read(&self.module, MODULE_LIMIT)?;
         let files = self.open_files()?;
 
         let device = cards.first_device()?;
         let context = Context::new(std::slice::from_ref(&device))?;
-        let module = Module::new(&context, &device, &zebin)
+        let module = self
+            .load(&context, &device, &file)
             .with_context(|| format!("cannot load {}", self.module.display()))?;
         let mut kernel = module.kernel(self.kernel.trim())?;
         signature::check(&self.kernel, &kernel, &self.arguments)?;

@@ -68,6 +68,7 @@ fn create(
     let devices = devices.collect::<Result<Vec<_>>>()?;
     context.create(|| {
         Ok(Context::new(match devices.is_empty() {
+            _ if driver.is_lenient => driver.default_context()?.get()?.runtime.clone(),
             true => driver.runtime.context()?,
             false => rt::Context::new(&devices)?,
         }))
@@ -82,7 +83,9 @@ pub extern "C" fn zeContextDestroy(context: Handle<Context>) -> Code {
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
             "the default context belongs to the driver, and cannot be destroyed"
         );
-        driver.allocations.remove_all_of(runtime);
+        if !driver.is_lenient {
+            driver.allocations.remove_all_of(runtime);
+        }
         context.destroy()
     })
 }

@@ -240,23 +240,29 @@ fn fill(
     size: usize,
     order: Ordering,
 ) -> Result {
-    let (target, _, order) = (Memory::find(to, size)?, pattern.get()?, order.whole());
+    let (target, first) = (Memory::find(to, size)?, pattern.get()?);
     require!(
-        (1..=rt::MAX_PATTERN).contains(&pattern_size),
+        pattern_size > 0,
         ZE_RESULT_ERROR_INVALID_SIZE,
-        "a fill's pattern has 1 to {} bytes, not {pattern_size}",
-        rt::MAX_PATTERN
+        "a fill's pattern is empty"
     );
-    let mut bytes = [0; rt::MAX_PATTERN];
-    let bytes = &mut bytes[..pattern_size];
-    match rt::is_device_pointer(pattern.get()?) {
-        true => Memory::find(pattern.get()?, pattern_size)?.read(0, bytes)?,
-        false => bytes.copy_from_slice(pattern.array(pattern_size)?),
+    let mut fetched = Vec::new();
+    let pattern = if rt::is_device_pointer(first) {
+        let source = Memory::find(first, pattern_size)?;
+        fetched.resize(pattern_size, 0);
+        source.read(0, &mut fetched)?;
+        &fetched
+    } else {
+        pattern.array(pattern_size)?
+    };
+    let order = order.whole();
+    if let Some(span) = target
+        .span_for(list)
+        .filter(|_| pattern_size <= rt::MAX_PATTERN)
+    {
+        return append!(list, |on| on.fill(span, pattern, order));
     }
-    if let Some(span) = target.span_for(list) {
-        return append!(list, |on| on.fill(span, bytes, order));
-    }
-    let pattern = bytes.to_vec();
+    let pattern = pattern.to_vec();
     let work = task(move || {
         let piece = pattern.repeat(size.clamp(1, STAGED_BYTES).div_ceil(pattern.len()));
         let mut offsets = (0..size).step_by(piece.len());

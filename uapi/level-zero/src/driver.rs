@@ -10,7 +10,7 @@ use crate::abi::{Extensible, Handle, In, Out, fixed_text, version};
 use crate::context::Context;
 use crate::device::Device;
 use crate::memory::Allocations;
-use crate::status::{Code, Result, call, fail, known, last_error, require};
+use crate::status::{Code, Result, call, fail, is_on, known, last_error, require};
 use crate::sys::*;
 
 pub const API_VERSION: u32 = ZE_API_VERSION_1_17;
@@ -48,6 +48,9 @@ pub struct Driver {
     pub devices: Vec<Device>,
     pub allocations: Allocations,
     default_context: Mutex<Handle<Context>>,
+    /// For programs that break rules which Intel's driver does not check: all contexts are one, and
+    /// alignments are rounded up to a power of two.
+    pub is_lenient: bool,
 }
 
 static DRIVER: OnceLock<rt::Result<Driver>> = OnceLock::new();
@@ -81,6 +84,7 @@ impl Driver {
             devices: all.into_iter().map(Device::new).collect(),
             allocations: Allocations::default(),
             default_context: Mutex::new(Handle::NULL),
+            is_lenient: is_on("TILEWRIGHT_ZE_LENIENT"),
         })
     }
 

@@ -38,14 +38,15 @@ pub fn argument(kernel: &rt::Kernel, index: usize) -> Result<&rt::Argument> {
 
 #[inline(always)]
 pub fn set_argument(kernel: &mut rt::Kernel, index: usize, size: usize, value: In<u8>) -> Result {
-    let kind = argument(kernel, index)?.kind();
+    let argument = argument(kernel, index)?;
+    let (kind, bytes) = (argument.kind(), argument.size());
     match (kind, size, value.optional()) {
         (ArgumentKind::Pointer, 8, Some(_)) => {
             let address = usize::from_ne_bytes(value.array(8)?.try_into().unwrap_or_default());
             Ok(kernel.set_pointer(index, address as *const u8)?)
         }
         // The usual size, which is copied with no call.
-        (ArgumentKind::Value, 4, Some(_)) => {
+        (ArgumentKind::Value, 4, Some(_)) if bytes == 4 => {
             kernel.set_bytes(index, value.array(4)?).map_err(wrong_size)
         }
         _ => set_other_argument(kernel, kind, index, size, value),
@@ -67,9 +68,21 @@ fn set_other_argument(
             kernel.name()
         ))),
         (ArgumentKind::Local, _) => kernel.set_local(index, size).map_err(wrong_size),
-        (_, Some(_)) => kernel
-            .set_bytes(index, value.array(size)?)
-            .map_err(wrong_size),
+        (_, Some(_)) => {
+            let (bytes, argument) = (value.array(size)?, &kernel.arguments()[index]);
+            let is_integer =
+                ["int", "uint", "long", "ulong", "size_t"].contains(&argument.type_name());
+            // Intel's driver takes an `int` for a `size_t` and the reverse, and programs count on
+            // that. We do so too, unless bits would be lost.
+            match (size, argument.size()) {
+                (4, 8) if is_integer => kernel.set_bytes(index, &[bytes, &[0; 4]].concat()),
+                (8, 4) if is_integer && bytes[4..] == [0; 4] => {
+                    kernel.set_bytes(index, &bytes[..4])
+                }
+                _ => kernel.set_bytes(index, bytes),
+            }
+            .map_err(wrong_size)
+        }
         (_, None) => {
             let zeroes = vec![0; kernel.arguments()[index].size()];
             Ok(kernel.set_bytes(index, &zeroes)?)

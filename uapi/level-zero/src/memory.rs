@@ -149,6 +149,10 @@ fn allocate(context: &Context, request: Request, pointer: Out<*mut u8>) -> Resul
         ZE_RESULT_ERROR_UNSUPPORTED_SIZE,
         "an allocation has 1 to {most} bytes (more with relaxed limits), not {size}"
     );
+    let alignment = match Driver::get()?.is_lenient {
+        true => alignment.checked_next_power_of_two().unwrap_or(alignment),
+        false => alignment,
+    };
     require!(
         alignment == 0 || alignment.is_power_of_two(),
         ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT,

@@ -289,6 +289,17 @@ pub extern "C" fn zeModuleGetGlobalPointer(
     })
 }
 
+pub extern "C" fn zeModuleGetFunctionPointer(
+    module: Handle<Module>,
+    name: In<c_char>,
+    pointer: Out<u64>,
+) -> Code {
+    call(|| {
+        let found = module.get()?.runtime.function(&name.text()?);
+        pointer.set(found.map_err(|error| fail(ZE_RESULT_ERROR_INVALID_FUNCTION_NAME, error))?)
+    })
+}
+
 pub extern "C" fn zeModuleBuildLogDestroy(log: Handle<BuildLog>) -> Code {
     call(|| log.destroy())
 }

@@ -22,9 +22,21 @@ thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
+/// Whether a switch in the environment is on.
+pub fn is_on(variable: &str) -> bool {
+    let value = std::env::var(variable).unwrap_or_default();
+    matches!(
+        value.trim().to_lowercase().as_str(),
+        "1" | "on" | "yes" | "true"
+    )
+}
+
 #[cold]
 pub fn fail(code: Code, why: impl Display) -> Failure {
     let text = CString::new(why.to_string().replace('\0', " ")).unwrap_or_default();
+    if is_on("TILEWRIGHT_ZE_ERRORS") {
+        eprintln!("tilewright: error {code:#x}: {why}");
+    }
     // Static destructors call us after the thread's storage is gone.
     let _ = LAST_ERROR.try_with(|last| last.replace(text));
     Failure(NonZeroU32::new(code).expect("a failure is not a success"))

@@ -225,7 +225,8 @@ tables! {
     zeGetEventExpProcAddrTable { 2: [zeEventQueryTimestampsExp] }
     zeGetModuleProcAddrTable {
         0: [zeModuleCreate zeModuleDestroy zeModuleDynamicLink zeModuleGetNativeBinary
-            zeModuleGetGlobalPointer zeModuleGetKernelNames zeModuleGetProperties 1]
+            zeModuleGetGlobalPointer zeModuleGetKernelNames zeModuleGetProperties
+            zeModuleGetFunctionPointer]
         3: [1]
     }
     zeGetModuleBuildLogProcAddrTable { 0: [zeModuleBuildLogDestroy zeModuleBuildLogGetString] }

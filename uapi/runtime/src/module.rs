@@ -98,6 +98,7 @@ pub(crate) struct Loaded {
     /// In the file's order. A kernel that cannot run has the reason in place of its code.
     kernels: Vec<(String, std::result::Result<Arc<Code>, String>)>,
     variables: HashMap<String, Range<u64>>,
+    functions: HashMap<String, u64>,
 }
 
 impl Loaded {
@@ -173,6 +174,7 @@ impl Loaded {
         Ok(Self {
             kernels: kernels.collect(),
             variables: program.variables,
+            functions: program.functions,
             image,
         })
     }
@@ -280,6 +282,16 @@ impl Module {
             std::ptr::with_exposed_provenance_mut(address.0 as usize),
             place.end - place.start,
         ))
+    }
+
+    /// The value of a pointer to one of its functions, which its kernels can call. The compiler
+    /// keeps functions that nothing calls only with `-library-compilation`.
+    pub fn function(&self, name: &str) -> Result<u64> {
+        let offset = self.loaded.functions.get(name).ok_or_else(|| {
+            ErrorKind::UnknownName.because(format_args!("the module has no function `{name}`"))
+        })?;
+        let image = &self.loaded.image;
+        Ok(image.code.address().0 - image.space.heap_base().0 + offset)
     }
 
     /// The memory that holds all its [variables](Self::variable), for copies on a list.

@@ -2,6 +2,7 @@
 
 mod binding;
 mod cases;
+mod clients;
 mod compare;
 mod guest;
 mod igt;
@@ -33,6 +34,8 @@ pub enum Task {
     Bind,
     /// Linux's xe, IGT and Intel's runtime on the model, and our driver beside them
     Xe(xe::Options),
+    /// Level Zero and SYCL programs on our driver, through the stock loader
+    Clients(clients::Options),
     /// Run your own scripts in a guest
     Run(shell::Options),
 }
@@ -44,6 +47,7 @@ impl Task {
             Self::Vfio { machines } => vfio::run(&machines),
             Self::Bind => binding::run(),
             Self::Xe(options) => xe::run(&options),
+            Self::Clients(options) => clients::run(&options),
             Self::Run(options) => shell::run(&options),
         }
     }

@@ -88,6 +88,8 @@ pub(crate) struct Program {
     pub globals_offset: u64,
     /// Each variable's place in the data block.
     pub variables: HashMap<String, Range<u64>>,
+    /// Each function's offset in the code block.
+    pub functions: HashMap<String, u64>,
     relocations: Vec<Relocation>,
 }
 
@@ -119,7 +121,7 @@ impl Program {
         let symbols = sections
             .symbols(Le, file, elf::SHT_SYMTAB)
             .map_err(damaged)?;
-        program.find_variables(&symbols, &placed)?;
+        program.find_names(&symbols, &placed)?;
         for (host_name, name) in kernels.host_names {
             if let Some(variable) = program.variables.get(&name).cloned() {
                 program.variables.insert(host_name, variable);
@@ -235,12 +237,20 @@ impl Program {
         Ok(())
     }
 
-    fn find_variables(&mut self, symbols: &Symbols, placed: &Placements) -> Result<()> {
+    fn find_names(&mut self, symbols: &Symbols, placed: &Placements) -> Result<()> {
         for (index, symbol) in symbols.enumerate() {
-            let Some(Location::Data(start)) = locate(symbols, index, placed)? else {
+            let Some(location) = locate(symbols, index, placed)? else {
                 continue;
             };
             let name = String::from_utf8_lossy(symbols.symbol_name(Le, symbol).map_err(damaged)?);
+            let start = match location {
+                Location::Data(start) => start,
+                Location::Code(offset) => {
+                    self.functions.insert(name.into(), offset);
+                    continue;
+                }
+                Location::Number(_) => continue,
+            };
             let end = start.saturating_add(symbol.st_size(Le));
             if end > self.data_bytes {
                 return Err(damaged(format_args!(

@@ -51,9 +51,18 @@ pub(crate) fn parse(file: &[u8], generation: Generation, code_padding: usize) ->
 
     let info = sections
         .iter()
-        .find(|section| section.sh_type(Le).0 == ZE_INFO_SECTION)
-        .ok_or_else(|| damaged("it has no .ze_info section"))?;
-    let info = info::parse(info.data(Le, file).map_err(damaged)?)?;
+        .find(|section| section.sh_type(Le).0 == ZE_INFO_SECTION);
+    let is_code = |section| {
+        sections
+            .section_name(Le, section)
+            .is_ok_and(|name| name.starts_with(b".text"))
+    };
+    let info = match info {
+        Some(info) => info::parse(info.data(Le, file).map_err(damaged)?)?,
+        None if sections.iter().any(is_code) => return Err(damaged("it has no .ze_info section")),
+        // The compiler leaves it out of a module with no kernels.
+        None => info::parse(b"version: '1.0'\nkernels: []")?,
+    };
     let kernels = layout::of_all(&info, &notes, generation);
     Program::new(file, &sections, kernels, code_padding)
 }

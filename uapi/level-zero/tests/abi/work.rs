@@ -1,0 +1,189 @@
+//! Work whose results are checked.
+
+use crate::client::*;
+
+#[test]
+fn a_launch_waits_for_its_gate_and_signals_its_event() {
+    let client = Client::on(0);
+    let (list, gate, done) = (
+        client.immediate_list(),
+        client.ordinary_event(),
+        client.counter_event(),
+    );
+    let (mut values, memory) = ([1.0_f32, 2.0, 3.0], client.device_memory(12));
+    copy(list, memory, &values, 12);
+    ok!(zeCommandListAppendLaunchKernel(
+        list,
+        client.scale(memory, 4.0),
+        &[3_u32, 1, 1],
+        done,
+        1_u32,
+        &gate
+    ));
+    copy(list, &mut values, memory, 12);
+    assert_eq!(
+        ze!(zeEventHostSynchronize(done, 5_000_000_u64)),
+        ZE_RESULT_NOT_READY
+    );
+    ok!(zeEventHostSignal(gate));
+    finish(list);
+    ok!(zeEventQueryStatus(done));
+    assert_eq!(values, [4.0, 8.0, 12.0]);
+}
+
+#[test]
+fn each_execution_reads_its_counts_and_ordinary_memory_afresh() {
+    let client = Client::on(0);
+    let (list, queue, memory) = (
+        client.regular_list(),
+        client.queue(),
+        client.device_memory(12),
+    );
+    let (mut values, mut groups) = ([1.0_f32; 3], [1_u32; 3]);
+    let (values, groups) = (&raw mut values, &raw mut groups);
+    copy(list, memory, values, 12);
+    ok!(zeCommandListAppendLaunchKernelIndirect(
+        list,
+        client.scale(memory, 2.0),
+        groups,
+        NULL,
+        0_u32,
+        NULL
+    ));
+    copy(list, values, memory, 12);
+    ok!(zeCommandListClose(list));
+    let fence = make!(zeFenceCreate(queue, desc!(ze_fence_desc_t {})));
+    for count in 0..=3 {
+        unsafe { (*groups)[0] = count };
+        assert_eq!(ze!(zeFenceQueryStatus(fence)), ZE_RESULT_NOT_READY);
+        ok!(zeCommandQueueExecuteCommandLists(
+            queue, 1_u32, &list, fence
+        ));
+        ok!(zeFenceHostSynchronize(fence, FOREVER));
+        ok!(zeFenceReset(fence));
+    }
+    assert_eq!(unsafe { *values }, [8.0, 4.0, 2.0]);
+}
+
+#[test]
+fn copies_cross_cards_and_contexts() {
+    let (near, far) = (Client::on(0), Client::on(1));
+    let (list, here, there) = (
+        near.immediate_list(),
+        near.device_memory(8),
+        far.device_memory(8),
+    );
+    let mut seen = 0_u64;
+    copy(list, here, b"far away", 8);
+    copy(list, there, here, 8);
+    finish(list);
+    let other = far.immediate_list();
+    copy(other, &mut seen, there, 8);
+    finish(other);
+    assert_eq!(&seen.to_ne_bytes(), b"far away");
+}
+
+#[test]
+fn a_region_larger_than_the_staging_buffer_arrives_whole() {
+    const PITCH: usize = (1 << 20) + 16;
+    const WIDTH: usize = PITCH - 9;
+    let client = Client::on(0);
+    let on_copy_engine = desc!(ze_command_queue_desc_t {
+        ordinal: 1,
+        flags: ZE_COMMAND_QUEUE_FLAG_IN_ORDER
+    });
+    let list = make!(zeCommandListCreateImmediate(
+        client.context,
+        client.device,
+        on_copy_engine
+    ));
+    let from = (0..=250).collect::<Vec<u8>>().repeat(5 * PITCH / 251 + 1);
+    let (memory, mut seen) = (client.device_memory(5 * WIDTH), vec![0_u8; 5 * WIDTH]);
+    let region = |x| {
+        *desc!(ze_copy_region_t {
+            originX: x,
+            width: WIDTH as u32,
+            height: 5
+        })
+    };
+    ok!(zeCommandListAppendMemoryCopyRegion(
+        list,
+        memory,
+        &region(0),
+        WIDTH as u32,
+        0_u32,
+        from.as_ptr(),
+        &region(3),
+        PITCH as u32,
+        0_u32,
+        NULL,
+        0_u32,
+        NULL
+    ));
+    copy(list, seen.as_mut_ptr(), memory, seen.len());
+    finish(list);
+    assert!((0..5).all(|row| seen[row * WIDTH..][..WIDTH] == from[row * PITCH + 3..][..WIDTH]));
+}
+
+#[test]
+fn threads_share_a_queue() {
+    let client = Client::on(0);
+    let (list, queue, reader) = (
+        client.regular_list(),
+        client.queue(),
+        client.immediate_list(),
+    );
+    let (mut value, memory) = (1.0_f32, client.device_memory(4));
+    copy(reader, memory, &value, 4);
+    finish(reader);
+    ok!(zeCommandListAppendLaunchKernel(
+        list,
+        client.scale(memory, 2.0),
+        &[1_u32; 3],
+        NULL,
+        0_u32,
+        NULL
+    ));
+    ok!(zeCommandListClose(list));
+    let (list, queue) = (list.expose_provenance(), queue.expose_provenance());
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                for _ in 0..5 {
+                    ok!(zeCommandQueueExecuteCommandLists(queue, 1_u32, &list, NULL));
+                    ok!(zeCommandQueueSynchronize(queue, FOREVER));
+                }
+            });
+        }
+    });
+    copy(reader, &mut value, memory, 4);
+    finish(reader);
+    assert_eq!(value, (1 << 20) as f32);
+}
+
+#[test]
+fn a_fault_loses_only_its_own_context() {
+    let (faulty, sound) = (Client::on(1), Client::on(1));
+    let list = faulty.immediate_list();
+    let kernel = faulty.scale(std::ptr::without_provenance_mut(0x1000_0000), 2.0);
+    ok!(zeCommandListAppendLaunchKernel(
+        list,
+        kernel,
+        &[1_u32; 3],
+        NULL,
+        0_u32,
+        NULL
+    ));
+    assert_eq!(
+        ze!(zeCommandListHostSynchronize(list, FOREVER)),
+        ZE_RESULT_ERROR_DEVICE_LOST
+    );
+    assert_eq!(
+        ze!(zeContextGetStatus(faulty.context)),
+        ZE_RESULT_ERROR_DEVICE_LOST
+    );
+    ok!(zeCommandListDestroy(list));
+    ok!(zeContextDestroy(faulty.context));
+    ok!(zeContextGetStatus(sound.context));
+    ok!(zeDeviceGetStatus(sound.device));
+}
