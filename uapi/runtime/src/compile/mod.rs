@@ -13,7 +13,7 @@ use tilewright_ring::Generation;
 pub use spirv::Spirv;
 
 use crate::error::ensure;
-use crate::{Device, Error, ErrorKind, PIPE_HEADER, Result};
+use crate::{CardInfo, Device, Error, ErrorKind, PIPE_HEADER, Result};
 
 const OUTPUT: &str = "module.zebin";
 
@@ -151,6 +151,19 @@ fn failed(error: io::Error) -> Error {
     ))
 }
 
+/// The compiler's name for the card. Given a PCI ID, it would assume a pre-production stepping.
+fn target(card: &CardInfo) -> &'static str {
+    match (card.generation, card.ip_version) {
+        (Generation::XeHpg, 1256) => "dg2-g11",
+        (Generation::XeHpg, 1257) => "dg2-g12",
+        (Generation::XeHpg, _) => "dg2-g10",
+        (Generation::XeHpc, 1261) => "pvc-vg",
+        (Generation::XeHpc, _) => "pvc",
+        (Generation::Xe2Hpg, 2002) => "bmg-g31",
+        (Generation::Xe2Hpg, _) => "bmg",
+    }
+}
+
 /// Level Zero's spellings, as the compiler's (intel/compute-runtime `module_imp.cpp`).
 fn translate(option: &str) -> String {
     match option {
@@ -198,16 +211,16 @@ impl Device {
             InvalidArgument,
             "there is no module to compile"
         );
-        let (device, options) = (format!("{:#06x}", card.device_id), options.join(" "));
+        let (device, options) = (target(card), options.join(" "));
 
-        let settings = [&compiler.identity, &device, &options].map(|text| text.as_bytes());
+        let settings = [compiler.identity.as_str(), device, &options].map(str::as_bytes);
         let key = cache::digest(settings.into_iter().chain(inputs));
         let folder = cache::folder().filter(|_| is_self_contained);
         let entry = folder.map(|folder| cache::Entry::new(&folder, key));
         if let Some(compiled) = entry.as_ref().and_then(cache::Entry::read) {
             return Ok(compiled);
         }
-        let compiled = compiler.build(source, &device, &options)?;
+        let compiled = compiler.build(source, device, &options)?;
         if let Some(Err(error)) = entry.map(|entry| entry.write(&compiled)) {
             tracing::warn!("cannot keep a compiled module: {error}");
         }
