@@ -80,7 +80,7 @@ impl Memory {
         })
     }
 
-    fn in_vram(&self) -> Option<rt::Span<'_>> {
+    pub fn in_vram(&self) -> Option<rt::Span<'_>> {
         self.span().filter(|span| span.buffer().device().is_some())
     }
 

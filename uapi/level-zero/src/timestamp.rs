@@ -134,6 +134,12 @@ pub extern "C" fn zeCommandListAppendWriteGlobalTimestamp(
         {
             return append!(list, |to| to.write_timestamp(word, order.whole()));
         }
+        if target.in_vram().is_none() {
+            // SAFETY: the specification has the caller keep its memory until the write is done.
+            return append!(list, |to| unsafe {
+                to.write_timestamp_to_host(pointer, order.whole())
+            });
+        }
         let word = list.context.host_buffer(8)?;
         let staged = Memory::of(word.all());
         let deliver = task(move || target.copy_now(&staged));

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::workspace;
 
-const FILE: &str = "tests/lab/b580/instructions.txt";
+const FILE: &str = "tests/lab/ze-speed.counts";
 const HEADER: &str = "# Version 1. Written by `cargo xtask speed --record`.";
 const ALLOWED_RISE: f64 = 1.1;
 

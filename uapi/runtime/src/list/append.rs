@@ -210,6 +210,16 @@ pub trait Append {
         self.sink().errand(errand, [from], order)
     }
 
+    /// Writes the device's clock after all earlier work, in ticks, to eight bytes of any memory.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must stay writable, and otherwise unused, until this work is done.
+    unsafe fn write_timestamp_to_host(&mut self, to: *mut u8, order: Order<'_>) -> Result<()> {
+        let to = to.expose_provenance();
+        self.sink().errand(Errand::Timestamp { to }, [], order)
+    }
+
     /// Calls `task` on a thread of the list's, after all earlier work and before all later work.
     /// If it panics, the context is lost.
     fn host_task(&mut self, task: Arc<dyn Fn() + Send + Sync>, order: Order<'_>) -> Result<()> {

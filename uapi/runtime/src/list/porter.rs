@@ -1,9 +1,11 @@
 //! Work that the host does in a list's order: the one place where it is inside a dependency.
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, mpsc};
 
+use parking_lot::{Condvar, Mutex};
 use tilewright_protocol::{Listener, Loss, LossCause};
 use tilewright_ring::{GpuAddress, epoch, next_value};
 
@@ -30,6 +32,10 @@ pub(super) enum Errand {
         from: GpuAddress,
         bytes: usize,
     },
+    /// The device's clock, to eight bytes of the caller's memory at this exposed address.
+    Timestamp {
+        to: usize,
+    },
 }
 
 enum Action {
@@ -49,9 +55,31 @@ struct Job {
     value: u64,
 }
 
+/// The jobs that the thread has not taken yet. Unlike a channel, it allocates only to grow.
+#[derive(Default)]
+struct Inbox {
+    /// `None` tells the thread to end.
+    jobs: Mutex<VecDeque<Option<Job>>>,
+    arrival: Condvar,
+}
+
+impl Inbox {
+    #[inline]
+    fn push(&self, job: Option<Job>) {
+        self.jobs.lock().push_back(job);
+        self.arrival.notify_one();
+    }
+
+    fn take(&self) -> Option<Job> {
+        let mut jobs = self.jobs.lock();
+        self.arrival.wait_while(&mut jobs, |jobs| jobs.is_empty());
+        jobs.pop_front().flatten()
+    }
+}
+
 /// A thread that takes turns with one ring.
 pub(super) struct Porter {
-    jobs: mpsc::Sender<Job>,
+    inbox: Arc<Inbox>,
     done: Arc<Counter>,
     last_job: u64,
     /// Two pieces, so that the host and the GPU can each work on one.
@@ -63,13 +91,13 @@ impl Porter {
         let (space, ring) = (context.space().clone(), queue.counter.clone());
         let done = Counter::new(&space, &ring.device)?;
         let staging = Arc::new(space.allocate(Place::Host, 2 * PIECE as u64, 4096)?);
-        let (jobs, inbox) = mpsc::channel::<Job>();
+        let inbox = Arc::new(Inbox::default());
         let (patience, is_wanted) = (context.patience(None), context.liveness());
-        let (counter, kept) = (done.clone(), staging.clone());
+        let (jobs, counter, kept) = (inbox.clone(), done.clone(), staging.clone());
 
         let work = move || {
             let _staging = kept;
-            for job in inbox {
+            while let Some(job) = jobs.take() {
                 let is_due = || Ok(ring.slots().has_reached(job.after) || !is_wanted());
                 if space.health.wait(patience, is_due).is_err()
                     || space.health.check().is_err()
@@ -87,8 +115,8 @@ impl Porter {
                     }
                     Action::Copy { to, from, bytes } => {
                         let to = std::ptr::with_exposed_provenance_mut(to);
-                        // SAFETY: one end is the staging buffer; the caller of `copy_from_host` or
-                        // `copy_to_host` vouched for the other.
+                        // SAFETY: one end is the staging buffer; the caller of an unsafe append
+                        // vouched for the other.
                         unsafe { copy_shared(to, std::ptr::with_exposed_provenance(from), bytes) };
                     }
                 }
@@ -103,7 +131,7 @@ impl Porter {
             ErrorKind::OutOfHostMemory.because(format!("cannot start a thread: {error}"))
         })?;
         Ok(Self {
-            jobs,
+            inbox,
             done,
             last_job: 0,
             staging,
@@ -117,18 +145,21 @@ impl Porter {
         }
         self.last_job = value;
         // The thread ends only when the context is lost, which the list's waits then report.
-        let _ = self.jobs.send(Job {
+        self.inbox.push(Some(Job {
             after,
             action,
             value,
-        });
+        }));
         value
     }
 
     /// Runs `errand` after the queue's work so far, and holds its later work until then.
     pub fn run(&mut self, queue: &mut Queue, errand: &Errand) -> Result<()> {
-        let start = queue.submit()?;
         let staging = self.staging.address();
+        if let Errand::Timestamp { .. } = errand {
+            queue.lane.timestamp(staging)?;
+        }
+        let start = queue.submit()?;
         let pieces = |total: usize| {
             (0..total).step_by(PIECE).map(move |offset| {
                 let half = offset / PIECE % 2;
@@ -142,6 +173,10 @@ impl Porter {
         };
         match *errand {
             Errand::Call(ref task) => drop(self.send(start, Action::Call(task.clone()))),
+            Errand::Timestamp { to } => {
+                let (from, bytes) = (staging.0 as usize, size_of::<u64>());
+                self.send(start, Action::Copy { to, from, bytes });
+            }
             Errand::CopyIn { to, from, bytes } => {
                 let mut emptied_by = [start; 2];
                 for (half, room, offset, bytes) in pieces(bytes) {
@@ -169,5 +204,11 @@ impl Porter {
             }
         }
         queue.wait_for(&self.done, self.last_job)
+    }
+}
+
+impl Drop for Porter {
+    fn drop(&mut self) {
+        self.inbox.push(None);
     }
 }
