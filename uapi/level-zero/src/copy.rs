@@ -25,6 +25,7 @@ pub struct Memory {
 }
 
 impl Memory {
+    #[inline]
     pub fn find(pointer: *const u8, size: usize) -> Result<Self> {
         not_null(pointer)?;
         let buffer = Driver::get()?

@@ -38,7 +38,7 @@ impl Device {
     }
 
     pub fn shares_card_with(&self, other: &rt::Device) -> bool {
-        std::ptr::eq(self.runtime.card(), other.card())
+        self.runtime == *other || std::ptr::eq(self.runtime.card(), other.card())
     }
 
     /// The classes of its queue groups, by ordinal.

@@ -161,6 +161,7 @@ impl Device {
         self.tile_set().0.trailing_zeros()
     }
 
+    #[inline]
     pub(crate) fn shares_card_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.tree, &other.tree)
     }
@@ -178,6 +179,7 @@ impl Device {
 }
 
 impl PartialEq for Device {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.shares_card_with(other) && self.index == other.index
     }

@@ -224,7 +224,7 @@ impl Kernel {
 
     /// Sets a pointer argument to an address in the context, or to null. Nothing checks it, or
     /// keeps its memory alive.
-    #[inline]
+    #[inline(always)]
     pub fn set_pointer<T>(&mut self, index: usize, pointer: *const T) -> Result<()> {
         let in_vram = crate::is_device_pointer(pointer);
         self.set_address(index, GpuAddress(pointer.addr() as u64), in_vram)?;
@@ -234,6 +234,7 @@ impl Kernel {
         Ok(())
     }
 
+    #[inline(never)]
     fn hold(&mut self, index: usize, buffer: Option<Buffer>) {
         let users =
             |buffer: &Option<Buffer>| buffer.as_ref().map_or(DeviceSet::ALL, Buffer::users).0;
@@ -258,7 +259,7 @@ impl Kernel {
             .for_each(|buffer| buffer.keep_in(stream));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_address(
         &mut self,
         index: usize,
@@ -266,13 +267,7 @@ impl Kernel {
         in_vram: bool,
     ) -> Result<()> {
         let argument = expect(&self.code, index, ArgumentKind::Pointer)?;
-        let payload = self.payload.as_mut_bytes();
-        match argument.pieces[..] {
-            [Piece { to, bytes: 8, .. }] => {
-                payload[to..to + 8].copy_from_slice(address.0.as_bytes())
-            }
-            _ => scatter(payload, argument, address.0.as_bytes()),
-        }
+        scatter(self.payload.as_mut_bytes(), argument, address.0.as_bytes());
         self.record(index, Setting::Pointer { address, in_vram });
         Ok(())
     }
@@ -284,7 +279,7 @@ impl Kernel {
     }
 
     /// [`Self::set_value`], from the value's bytes.
-    #[inline]
+    #[inline(always)]
     pub fn set_bytes(&mut self, index: usize, value: &[u8]) -> Result<()> {
         let argument = expect(&self.code, index, ArgumentKind::Value)?;
         let size = argument.size();
@@ -507,12 +502,22 @@ impl fmt::Debug for Kernel {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn scatter(payload: &mut [u8], argument: &Argument, value: &[u8]) {
+    match argument.pieces[..] {
+        // With the usual single piece, a value of known size is copied without a call.
+        [Piece { to, bytes, .. }] if bytes == value.len() => {
+            payload[to..][..value.len()].copy_from_slice(value)
+        }
+        _ => scatter_pieces(payload, argument, value),
+    }
+}
+
+#[cold]
+fn scatter_pieces(payload: &mut [u8], argument: &Argument, value: &[u8]) {
     for &Piece { from, to, bytes } in &argument.pieces {
-        // With the usual single piece, a value of known size is then copied without a call.
         if bytes == value.len() {
-            payload[to..to + value.len()].copy_from_slice(value);
+            payload[to..to + bytes].copy_from_slice(value);
         } else if let Some(piece) = value.get(from..from + bytes) {
             payload[to..to + bytes].copy_from_slice(piece);
         }
