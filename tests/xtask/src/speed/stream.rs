@@ -30,6 +30,7 @@ struct Totals {
     /// Behind the gate every section is released already, so these wait for an earlier launch.
     semaphore_waits: f64,
     pcie_reads: f64,
+    context_loads: u64,
 }
 
 fn per_launch(client: &Client, variables: &[(&str, &str)]) -> Result<[f64; 3]> {
@@ -44,14 +45,29 @@ fn per_launch(client: &Client, variables: &[(&str, &str)]) -> Result<[f64; 3]> {
         totals.len()
     );
     let last = totals.len() - 1 - LAST_LEFT_OUT;
-    let from: Totals = serde_json::from_str(totals[last - COUNTED])?;
-    let to: Totals = serde_json::from_str(totals[last])?;
-    let sums = [
-        to.command_bytes - from.command_bytes,
-        to.stalls + to.semaphore_waits - from.stalls - from.semaphore_waits,
-        to.pcie_reads - from.pcie_reads,
-    ];
-    Ok(sums.map(|sum| sum / COUNTED as f64))
+    let totals = totals[last - COUNTED..=last]
+        .iter()
+        .map(|line| serde_json::from_str(line));
+    let totals = totals.collect::<Result<Vec<Totals>, _>>()?;
+
+    // The counters are the tile's. With parking off, idle queues take turns on the copy engine,
+    // and the commands of those switches are no part of a launch.
+    let launches = totals.iter().zip(&totals[1..]);
+    let costs: Vec<[f64; 3]> = launches
+        .filter(|(from, to)| from.context_loads == to.context_loads)
+        .map(|(from, to)| {
+            [
+                to.command_bytes - from.command_bytes,
+                to.stalls + to.semaphore_waits - from.stalls - from.semaphore_waits,
+                to.pcie_reads - from.pcie_reads,
+            ]
+        })
+        .collect();
+    ensure!(
+        costs.len() > COUNTED / 2,
+        "contexts were loaded during most launches"
+    );
+    Ok([0, 1, 2].map(|kind| costs.iter().map(|cost| cost[kind]).sum::<f64>() / costs.len() as f64))
 }
 
 /// Prints the table of both drivers' streams.
