@@ -20,6 +20,7 @@ pub(crate) use stamp::{Stamp, StampPage};
 pub use tag::Tag;
 
 use crate::error::ensure;
+use crate::health::Health;
 use crate::ipc::ImportedPoint;
 use crate::memory::Allocation;
 use crate::{Buffer, Context, Device, ErrorKind, IpcHandle, Result};
@@ -42,6 +43,8 @@ struct Inner {
     flags: EventFlags,
     is_plain: bool,
     express_key: usize,
+    /// The context's, two loads nearer.
+    health: Arc<Health>,
     context: Context,
 }
 
@@ -157,6 +160,7 @@ impl Event {
         let is_express = is_plain && flags.contains(EventFlags::IMMEDIATE);
         Self(Arc::new(Inner {
             is_plain,
+            health: context.space().health.clone(),
             express_key: if is_express { context.key() } else { 0 },
             state: Mutex::new(state),
             kind,
@@ -216,20 +220,26 @@ impl Event {
     /// Whether it is complete now. Fails if it is not, and never will be since the context is lost.
     #[inline(always)]
     pub fn is_complete(&self) -> Result<bool> {
-        let health = self.context().health();
-        match health.check() {
-            Ok(()) => self.look(&self.state()),
-            Err(error) => self.completed_before(error),
+        if self.0.health.is_working() {
+            let state = self.0.state.lock();
+            if let (Some(Point::Counter { counter, value }), []) = (&state.point, &*state.recorded)
+            {
+                return Ok(counter.slots().has_reached(*value));
+            }
         }
+        self.is_complete_otherwise()
     }
 
     #[cold]
-    fn completed_before(&self, error: crate::Error) -> Result<bool> {
-        self.context().health().check_process()?;
-        self.look(&self.state())?.then_some(true).ok_or(error)
+    fn is_complete_otherwise(&self) -> Result<bool> {
+        self.0.health.check_process()?;
+        let status = self.0.health.check();
+        match self.look(&self.state())? {
+            true => Ok(true),
+            false => status.map(|()| false),
+        }
     }
 
-    #[inline(always)]
     fn look(&self, state: &State) -> Result<bool> {
         match &state.point {
             Some(Point::Counter { counter, value }) => Ok(counter.slots().has_reached(*value)),
@@ -237,7 +247,6 @@ impl Event {
         }
     }
 
-    #[inline(never)]
     fn look_at_word(&self, point: Option<&Point>) -> Result<bool> {
         match (self.kind(), point) {
             (Kind::Resettable(_), _) => {
