@@ -6,21 +6,22 @@ mod instructions;
 mod operations;
 mod probes;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use tilewright_runtime::{Append, List, ListOptions, Order, Result};
+use tilewright_runtime::{Append, EventFlags, List, ListOptions, Order, Result};
 use tilewright_tests::{Outcome, Rig, run};
 
 use operations::Operation;
 
 type Benchmark = fn() -> Outcome;
 
-const BENCHMARKS: [(&str, Benchmark); 5] = [
+const BENCHMARKS: [(&str, Benchmark); 6] = [
     ("warm", warm),
     ("instructions", instructions::report),
     ("threads", threads),
     ("replay", replay),
     ("memory", memory),
+    ("waiting", waiting),
 ];
 
 fn main() -> Outcome {
@@ -238,6 +239,36 @@ fn memory() -> Outcome {
                 probes::resident_kib()?
             );
         }
+    }
+    Ok(())
+}
+
+/// The processor time that a wait on two seconds of GPU work takes, in the waiter and the card's
+/// owner together. With `TILEWRIGHT_TEST_DAEMON=1` that owner is a daemon.
+fn waiting() -> Outcome {
+    const WORK: Duration = Duration::from_secs(2);
+    let rig = Rig::new("b580")?;
+    let (flag, mut list) = (rig.zeros(1)?, rig.compute_list()?);
+    let kernel = rig.probe("await_flag", &flag)?;
+    for (name, flags) in [
+        ("backs off", EventFlags::empty()),
+        ("sleeps on an interrupt", EventFlags::INTERRUPT),
+        ("spins", EventFlags::SPIN),
+    ] {
+        let event = rig.context.event_with(flags)?;
+        flag.all().write(&0_u32)?;
+        run(&mut list, &kernel, Order::signal(&event))?;
+        let before = probes::processor_time_outside_the_model()?;
+        if event.wait_timeout(WORK)? {
+            return Err("the kernel ended early".into());
+        }
+        let used = probes::processor_time_outside_the_model()? - before;
+        flag.all().write(&1_u32)?;
+        event.wait()?;
+        println!(
+            "a wait that {name}: {:.1}% of a core",
+            100.0 * used.div_duration_f64(WORK)
+        );
     }
     Ok(())
 }

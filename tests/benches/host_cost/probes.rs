@@ -91,3 +91,18 @@ pub fn resident_kib() -> std::io::Result<u64> {
     let kib = line.and_then(|line| line.split_whitespace().next()?.parse().ok());
     kib.ok_or_else(|| std::io::Error::other("no VmRSS in /proc/self/status"))
 }
+
+/// The processor time of this process's live threads, but for the one that is the card.
+pub fn processor_time_outside_the_model() -> std::io::Result<std::time::Duration> {
+    let mut nanoseconds = 0;
+    for task in std::fs::read_dir("/proc/self/task")? {
+        let task = task?.path();
+        if std::fs::read_to_string(task.join("comm"))?.trim() != "model" {
+            // The first field is the time on a processor (Linux Documentation/scheduler/sched-stats.rst).
+            let fields = std::fs::read_to_string(task.join("schedstat"))?;
+            let first = fields.split_whitespace().next().unwrap_or_default();
+            nanoseconds += first.parse::<u64>().map_err(std::io::Error::other)?;
+        }
+    }
+    Ok(std::time::Duration::from_nanos(nanoseconds))
+}

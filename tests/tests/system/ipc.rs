@@ -72,7 +72,7 @@ fn e25_only_a_signalled_counter_based_event_with_ipc_is_exported() -> Outcome {
 }
 
 #[test]
-fn e26_an_import_is_a_snapshot_that_cannot_be_signalled() -> Outcome {
+fn e26_e27_an_import_is_a_snapshot_that_cannot_be_signalled() -> Outcome {
     let rig = Rig::new("b580")?;
     let (event, mut list) = (ipc_event(&rig.context)?, rig.copy_list()?);
     list.barrier(Order::NONE.then_signal(&event))?;
