@@ -61,7 +61,7 @@ pub enum Event {
 #[derive(Deserialize)]
 pub struct Command {
     pub engine: Engine,
-    /// The GGTT address of the context's image.
+    /// The GGTT address of the context's image, plus how many contexts have had that address.
     pub context: u32,
     pub source: Source,
     /// The name in Intel's sources.
@@ -122,12 +122,33 @@ pub fn read(path: &Path) -> Result<Vec<Record>> {
         "{} is not a trace of version {VERSION}",
         path.display()
     );
-    (2..)
+    let mut records: Vec<Record> = (2..)
         .zip(lines)
         .map(|(number, line)| {
             serde_json::from_str(&line?).with_context(|| format!("{}:{number}", path.display()))
         })
-        .collect()
+        .collect::<Result<_>>()?;
+    number_contexts(&mut records);
+    Ok(records)
+}
+
+/// Tells apart contexts whose images had the same address in turn, as those of xe's probe and of a
+/// later client can.
+fn number_contexts(records: &mut [Record]) {
+    const IMAGE_ALIGNMENT: u32 = 4096;
+    let mut loads = std::collections::BTreeMap::new();
+    for record in records {
+        match record {
+            Record::Engine(Event::ContextImage { descriptor, .. }) => {
+                let address = *descriptor as u32 & !(IMAGE_ALIGNMENT - 1);
+                *loads.entry(address).or_insert(0) += 1;
+            }
+            Record::Engine(Event::Command(command)) => {
+                command.context += loads.get(&command.context).unwrap_or(&0) % IMAGE_ALIGNMENT;
+            }
+            _ => {}
+        }
+    }
 }
 
 /// The executed commands among `records`.
