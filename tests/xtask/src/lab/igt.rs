@@ -23,7 +23,6 @@ const MODULE_LOAD: &str = "xe_module_load";
 /// Subtests that bound the GPU's speed or its clock by the wall clock. A busy host can make the
 /// model miss that, so each runs alone and has several tries.
 const TIMED: &[&str] = &[
-    "xe_query@query-cs-cycles",
     "xe_waitfence@*time",
     "xe_waitfence@engine",
     "xe_spin_batch@spin-fixed-duration*",
