@@ -29,26 +29,6 @@ impl KernelState {
         (threads * layout.simd).min(MAX_GROUP_ITEMS)
     }
 
-    /// A legal group size that divides `global_size`, and fills whole sub-groups if one can.
-    pub fn suggest_group_size(&self, global_size: [u32; 3]) -> [u32; 3] {
-        const ENOUGH: u32 = 256;
-        if let Some(required) = self.layout().required_group_size {
-            return required;
-        }
-        let mut room = self.max_group_size().min(ENOUGH);
-        let mut lanes = self.layout().simd;
-        global_size.map(|items| {
-            let largest_divisor = |step: u32| {
-                let mut sizes = (1..=room.min(items) / step).rev().map(|count| count * step);
-                sizes.find(|&size| items.is_multiple_of(size))
-            };
-            let size = (largest_divisor(lanes).or_else(|| largest_divisor(1))).unwrap_or(1);
-            room /= size;
-            lanes = 1;
-            size
-        })
-    }
-
     #[inline(always)]
     pub fn set_group_size(&mut self, size: [u32; 3]) -> Result<()> {
         let [x, y, z] = size;

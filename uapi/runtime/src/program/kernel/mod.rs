@@ -5,6 +5,7 @@ mod checks;
 mod group;
 mod needs;
 mod residency;
+mod suggestion;
 
 use std::ptr::NonNull;
 use std::sync::Arc;
