@@ -170,18 +170,6 @@ impl<O: AsMut<CommandBuffer>> Tiles<O> {
     }
 }
 
-/// The part of `groups` that falls to tile `index` of `tiles`, cut along the longest dimension.
-/// The first tile's part is the largest.
-pub(crate) fn share_of(groups: [u32; 3], index: usize, tiles: usize) -> Option<Grid> {
-    let axis = (0..3).max_by_key(|&axis| groups[axis]).unwrap_or(0);
-    let edge =
-        |index: usize| (u64::from(groups[axis]) * index as u64).div_ceil(tiles as u64) as u32;
-    let mut grid = whole_grid(groups, false);
-    grid.first[axis] = edge(index);
-    grid.count[axis] = edge(index + 1) - edge(index);
-    (!grid.count.contains(&0)).then_some(grid)
-}
-
 #[inline]
 pub(crate) fn whole_grid(groups: [u32; 3], cooperative: bool) -> Grid {
     Grid {
