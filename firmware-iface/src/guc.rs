@@ -132,17 +132,7 @@ impl Guc {
         if interface >= Version::new(1, 7, 0) {
             features.push(MEMORY_ERROR_KINDS);
         }
-        // Like xe, only while one compute engine owns all the slices.
-        let usable = self.tile.usable_engines();
-        let compute_engines = usable
-            .iter()
-            .filter(|e| e.class == EngineClass::Compute)
-            .count();
-        let generation = Generation::of(self.tile.identity());
-        if generation.switches_on_failed_wait
-            && compute_engines <= 1
-            && interface >= Version::new(1, 18, 4)
-        {
+        if self.switches_on_failed_wait() {
             features.push(SWITCH_ON_FAILED_WAIT);
         }
         if !features.is_empty() {
@@ -152,7 +142,7 @@ impl Guc {
                 words: features.len() as u32,
             })?;
         }
-        if compute_engines > 0 && interface >= Version::new(1, 1, 0) {
+        if self.compute_engines() > 0 && interface >= Version::new(1, 1, 0) {
             self.call(Request::RenderComputeYield {
                 milliseconds: 80,
                 percent: 20,
@@ -162,6 +152,20 @@ impl Guc {
         let invalidator: Weak<Self> = Arc::downgrade(self);
         self.tile.ggtt().set_invalidator(Some(invalidator));
         Ok(())
+    }
+
+    fn compute_engines(&self) -> usize {
+        let usable = self.tile.usable_engines();
+        (usable.iter().filter(|e| e.class == EngineClass::Compute)).count()
+    }
+
+    /// Whether a context whose semaphore wait fails gives way at once to another. Otherwise it
+    /// spins to the end of its timeslice.
+    pub fn switches_on_failed_wait(&self) -> bool {
+        // Like xe, only while one compute engine owns all the slices.
+        Generation::of(self.tile.identity()).switches_on_failed_wait
+            && self.compute_engines() <= 1
+            && self.firmware.image.submission_interface() >= Version::new(1, 18, 4)
     }
 
     /// Asks a healthy GuC to let go of its contexts and buffers, ahead of its reset.

@@ -84,9 +84,6 @@ pub struct Doorbell {
 }
 
 impl Doorbell {
-    /// How many bytes at the start hold the words that the GPU polls.
-    pub const RELEASED_BYTES: u64 = offset_of!(Self, parked) as u64;
-
     /// The offset in bytes of the word that the GPU polls before it runs section `value`.
     #[inline]
     pub const fn semaphore_offset(value: u64) -> u64 {

@@ -275,6 +275,39 @@ fn sixty_four_lists_that_only_wait_cost_another_user_under_a_tenth() -> Outcome 
     Ok(())
 }
 
+#[test]
+fn a_processs_waiting_lists_cost_its_work_under_a_tenth_and_then_go_on() -> Outcome {
+    const WARM_UP: usize = 10;
+    const KERNELS: usize = 30;
+    for card in ["a770", "b580"] {
+        let shared = SharedCard::new(card, &CardOptions::default())?;
+        let process = shared.process(1, 0)?;
+        let alone = process.time_for_kernels(1, KERNELS)?;
+        let awaited = process.context.resettable_event(EventFlags::empty())?;
+        let mut lists = (0..8)
+            .map(|_| process.list())
+            .collect::<Outcome<Vec<_>>>()?;
+        for list in &mut lists {
+            list.barrier(Order::after(&[&awaited]))?;
+        }
+        let beside = process.time_for_kernels(WARM_UP, KERNELS)?;
+        assert!(beside < alone * 11 / 10, "{card}: {beside}, {alone} alone");
+
+        // The waits end while the work goes on.
+        let (woken, last) = (process.context.tag(), process.context.tag());
+        lists[0].tag(&woken, &[])?;
+        let (mut busy, burn) = (process.list()?, process.burner(MILLISECOND)?);
+        for index in 0..KERNELS {
+            let signal = (index == WARM_UP).then_some(&awaited);
+            run(&mut busy, &burn, Order::new(&[], signal))?;
+        }
+        busy.tag(&last, &[])?;
+        assert!(woken.wait()?.nanoseconds() < last.wait()?.nanoseconds());
+        lists.iter().for_each(assert_finishes);
+    }
+    Ok(())
+}
+
 /// The waiter is not known to have work, so it puts the other user in no debt.
 #[test]
 fn a_wait_on_vram_ends_after_one_of_another_users_long_work_groups() -> Outcome {

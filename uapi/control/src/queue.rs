@@ -37,6 +37,8 @@ const LONGEST_TICK: Duration = Duration::from_millis(100);
 
 /// Enough for a ring to look at its semaphore.
 const SHORT_TIMESLICE: Duration = Duration::from_micros(100);
+/// Long beside a round of short turns, and so also how late a wait that the host cannot follow ends.
+const LONG_TIMESLICE: Duration = Duration::from_millis(10);
 
 /// GuC never lets a lower priority run while a higher one is ready, and a ring that waits on a
 /// semaphore is always ready: it could starve the very queue that it waits for. So all queues
@@ -60,6 +62,8 @@ enum Goal {
 /// Whether the scheduler lets a queue have its engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Turn {
+    /// GuC gives it long timeslices, since the others only wait.
+    Long,
     /// GuC gives it whole timeslices.
     Full,
     /// GuC gives it short ones, since it probably only waits.
@@ -74,7 +78,7 @@ pub(crate) enum Turn {
 
 impl Turn {
     pub fn is_enabled(self) -> bool {
-        matches!(self, Self::Full | Self::Short)
+        matches!(self, Self::Long | Self::Full | Self::Short)
     }
 }
 
@@ -138,8 +142,12 @@ pub(crate) struct Queue {
     gates: Option<[GpuAddress; 2]>,
     goal: Goal,
     turn: Turn,
-    /// What it wanted at the last look, if its engine is contended.
+    /// What it wanted at the last look, if it shares its engine.
     demand: Option<Demand>,
+    was_on_engine: bool,
+    /// Whether it may be in a long timeslice that it should no longer have. No source says that
+    /// GuC shortens one that has begun.
+    overstays: bool,
     /// Whether GuC has, or is about to have, the context anything but disabled.
     is_scheduled: bool,
     /// When GuC last disabled it.
@@ -178,6 +186,8 @@ impl Queue {
             goal: Goal::Run,
             turn: Turn::Queued,
             demand: None,
+            was_on_engine: false,
+            overstays: false,
             is_scheduled: false,
             yielded_at: Duration::ZERO,
             pending: None,
@@ -229,6 +239,7 @@ impl Queue {
     /// Introduces a context that is in VRAM to GuC. The next [`Self::advance`] may start it.
     pub fn register(&mut self, guc: &Guc, now: Duration) -> firmware::Result<()> {
         self.watchdog.note_registered(now);
+        self.meter.note_ready(now);
         if let Some(context) = self.context.as_ref().filter(|_| self.slot.is_some()) {
             self.policy = self.wanted_policy();
             self.id = Some(guc.register(context, self.policy)?);
@@ -240,6 +251,7 @@ impl Queue {
         Policy {
             timeslice: match self.turn {
                 Turn::Short => SHORT_TIMESLICE,
+                Turn::Long => LONG_TIMESLICE,
                 _ => self.timeslice,
             },
             preemption_timeout: self.watchdog.timeout(),
@@ -296,10 +308,11 @@ impl Queue {
 
     /// The next [`Self::advance`] acts on it.
     pub fn set_turn(&mut self, turn: Turn) {
+        self.overstays |= self.turn == Turn::Long && turn != Turn::Long && self.was_on_engine;
         self.turn = turn;
     }
 
-    /// Begins a look at a queue on a contended engine.
+    /// Begins a look at a queue that shares its engine.
     pub fn read_meter(&mut self, now: Duration) -> Reading {
         self.meter.note_progress(self.doorbell.get(), now);
         // `Machine::recover` finds a card that no longer answers.
@@ -323,7 +336,7 @@ impl Queue {
             Goal::Run => self.meter.demand(doorbell, now),
             Goal::Park | Goal::Stop => Demand::Leaving,
         };
-        self.demand = Some(demand);
+        (self.demand, self.was_on_engine) = (Some(demand), is_on_engine);
         // One that waits for its context to come back has had no chance yet.
         let has_had_turn = self.turn.is_enabled()
             && self.is_scheduled
@@ -340,12 +353,13 @@ impl Queue {
             is_on_engine,
             has_had_turn,
             is_overdue: self.meter.is_overdue(),
+            has_spun: self.meter.has_spun(),
             queued_at: self.meter.queued_at(),
             ready_at: self.meter.ready_at(),
         }
     }
 
-    /// Lets a queue on an engine that nobody contends for run.
+    /// Lets a queue that has its engine to itself run.
     pub fn leave_to_guc(&mut self, now: Duration) {
         (self.turn, self.demand) = (Turn::Full, None);
         self.meter.note_unobserved(now);
@@ -522,6 +536,7 @@ impl Queue {
 
         if status.scheduling == Scheduling::Disabled {
             self.watchdog.note_yielded();
+            self.overstays = false;
             if std::mem::take(&mut self.is_scheduled) {
                 self.yielded_at = now;
             }
@@ -591,7 +606,8 @@ impl Queue {
     /// Whether a running queue should leave the engine: to be parked, because its turn is over, or
     /// to show that it can.
     fn should_yield(&mut self, now: Duration, options: &Options) -> bool {
-        self.try_park(now, options) || !self.turn.is_enabled() || self.watchdog.should_ask(now)
+        let is_over = !self.turn.is_enabled() || self.overstays;
+        self.try_park(now, options) || is_over || self.watchdog.should_ask(now)
     }
 
     fn try_park(&mut self, now: Duration, options: &Options) -> bool {

@@ -2,6 +2,7 @@
 
 mod engine;
 mod live;
+mod one_client;
 mod paging;
 mod shares;
 mod turns;

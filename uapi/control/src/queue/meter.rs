@@ -52,6 +52,8 @@ pub(crate) struct Observation {
     pub has_had_turn: bool,
     /// Whether it has been enabled for long, and has not reached the engine.
     pub is_overdue: bool,
+    /// Whether it has been found on the engine at a wait, since it was last ready.
+    pub has_spun: bool,
     /// When it last used up a turn.
     pub queued_at: Duration,
     /// When it was last ready, or finished some work.
@@ -80,6 +82,7 @@ pub(super) struct Meter {
     turn: (f64, Duration),
     queued_at: Duration,
     ready_at: Duration,
+    has_spun: bool,
 }
 
 impl Meter {
@@ -99,6 +102,7 @@ impl Meter {
             turn: Default::default(),
             queued_at: Duration::ZERO,
             ready_at: Duration::ZERO,
+            has_spun: false,
         }
     }
 
@@ -112,7 +116,13 @@ impl Meter {
         if self.is_stale {
             (self.estimated, self.wait) = (None, None);
         }
-        (self.uncharged, self.ready_at) = (0.0, now);
+        self.uncharged = 0.0;
+        self.note_ready(now);
+    }
+
+    /// Notes that it has work that could run, or is about to.
+    pub fn note_ready(&mut self, now: Duration) {
+        (self.ready_at, self.has_spun) = (now, false);
     }
 
     /// The run time since the last call, in seconds, as far as the engine has saved it.
@@ -144,10 +154,7 @@ impl Meter {
         }
         if let Some(command) = context.current_command()? {
             (self.wait, self.since_wait) = (self.semaphore_near(command), 0.0);
-            if self.wait.is_some() {
-                // It spins there, so it should give way without more delay.
-                self.ready_at = Duration::ZERO;
-            }
+            self.has_spun |= self.wait.is_some();
         }
         reading.is_on_engine = true;
         Ok(reading)
@@ -190,8 +197,9 @@ impl Meter {
         for (word, at) in command.iter_mut().zip((address..).step_by(4)) {
             *word = self.memory.read_u32(at)?;
         }
-        // A ring that has work and is at its doorbell has a kernel under way.
-        let doorbell = self.doorbell_address.0..self.doorbell_address.0 + Doorbell::RELEASED_BYTES;
+        // A ring that has work and is at its doorbell, or at its own counter, has a kernel under way.
+        let start = self.doorbell_address.0;
+        let doorbell = start..start + size_of::<Doorbell>() as u64;
         Semaphore::parse(command).filter(|wait| !doorbell.contains(&wait.word.0))
     }
 
@@ -205,7 +213,8 @@ impl Meter {
     pub fn note_progress(&mut self, doorbell: &Doorbell, now: Duration) {
         let completed = doorbell.completed();
         if std::mem::replace(&mut self.completed, completed) != completed {
-            (self.wait, self.ready_at) = (None, now);
+            self.wait = None;
+            self.note_ready(now);
         }
     }
 
@@ -217,7 +226,8 @@ impl Meter {
             Some((_, None)) => Demand::WaitsOnVram,
             Some((wait, Some(found))) if !wait.passes(found) => Demand::WaitsOnHost,
             _ => {
-                (self.wait, self.ready_at) = (None, now);
+                self.wait = None;
+                self.note_ready(now);
                 Demand::Ready
             }
         }
@@ -246,6 +256,10 @@ impl Meter {
 
     pub fn is_overdue(&self) -> bool {
         self.turn.1 >= LONGEST_TURN
+    }
+
+    pub fn has_spun(&self) -> bool {
+        self.has_spun
     }
 
     pub fn queued_at(&self) -> Duration {

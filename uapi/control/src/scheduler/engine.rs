@@ -7,6 +7,7 @@ use tilewright_hal::EngineClass;
 use tilewright_protocol::QueueId;
 
 use super::live::LiveQueues;
+use super::one_client::OneClient;
 use super::turns::{Contender, Turns};
 use super::{Place, Scheduler};
 use crate::boot::BootedTile;
@@ -34,7 +35,9 @@ pub(super) struct EngineQueues {
     /// How many clears of VRAM each user has under way on it. With none, the user waits to begin.
     pub clears: BTreeMap<UserId, u32>,
     pub turns: Turns,
-    /// Whether the scheduler deals the turns. Otherwise GuC has every running queue.
+    /// `Some` while one client has the engine, and a few queues on it.
+    one_client: Option<OneClient>,
+    /// Whether the scheduler deals equal shares, by `turns`.
     is_dealt: bool,
     contended_at: Option<Duration>,
     reviewed_at: Duration,
@@ -47,7 +50,12 @@ impl EngineQueues {
     }
 
     pub fn tick(&self) -> Option<Duration> {
-        let is_due = self.is_dealt && !self.live.is_empty() || self.turns.is_any_held();
+        let is_watched = self.is_dealt
+            || self
+                .one_client
+                .as_ref()
+                .is_some_and(OneClient::needs_watching);
+        let is_due = is_watched && !self.live.is_empty() || self.turns.is_any_held();
         is_due.then_some(CONTENDED_TICK)
     }
 }
@@ -144,10 +152,12 @@ impl Scheduler {
         engine.is_dealt =
             is_crowded || engine.contended_at.is_some_and(is_recent) || engine.turns.is_any_held();
 
+        let is_shared = engine.is_dealt || live.len() > 1;
+
         let mut readings = Vec::new();
         for &(id, owner) in live {
             match self.queues.get_mut(&id) {
-                Some(queue) if engine.is_dealt => readings.push((id, owner, queue.read_meter(now))),
+                Some(queue) if is_shared => readings.push((id, owner, queue.read_meter(now))),
                 Some(queue) => queue.leave_to_guc(now),
                 None => {}
             }
@@ -163,10 +173,19 @@ impl Scheduler {
                 turn: queue.turn(),
             }));
         }
-        let clears = engine.is_dealt.then_some(&engine.clears);
-        (engine.turns).settle(interval, &contenders, clears.unwrap_or(&BTreeMap::new()));
-        let most = tile.slots.for_each_engine().min(MOST_ENABLED);
-        engine.turns.deal(&mut contenders, most, now);
+        let one_client = engine.one_client.take();
+        if engine.is_dealt {
+            engine.turns.settle(interval, &contenders, &engine.clears);
+            let most = tile.slots.for_each_engine().min(MOST_ENABLED);
+            engine.turns.deal(&mut contenders, most, now);
+        } else {
+            // Time that nobody else wants is free.
+            engine.turns.settle(interval, &[], &BTreeMap::new());
+            if is_shared {
+                let turns = engine.one_client.insert(one_client.unwrap_or_default());
+                turns.deal(&mut contenders, tile.guc.switches_on_failed_wait(), now);
+            }
+        }
         for contender in contenders {
             if let Some(queue) = self.queues.get_mut(&contender.id) {
                 queue.set_turn(contender.turn);

@@ -16,11 +16,11 @@ use crate::{ClientId, UserId};
 /// The most enabled queues of one user or client, while there is another.
 const QUEUES_EACH: usize = 8;
 /// A queue that has only just begun to wait stays enabled, since most waits are short.
-const SHORT_WAIT: Duration = Duration::from_millis(4);
+pub(super) const SHORT_WAIT: Duration = Duration::from_millis(4);
 /// How often one of the queues that wait on VRAM, which the host cannot read, gets a short turn.
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 /// The same for those whose wait the host can follow, in case it has misread them.
-const RECHECK_PERIOD: Duration = Duration::from_millis(100);
+pub(super) const RECHECK_PERIOD: Duration = Duration::from_millis(100);
 /// The most of an engine's time that such turns may take from work that could run.
 const POLLING_SHARE: f64 = 0.03;
 
@@ -135,10 +135,15 @@ impl Turns {
     /// Gives each contender its turn, and at most `most` of them one that enables it.
     pub fn deal(&mut self, contenders: &mut [Contender], most: usize, now: Duration) {
         let is_any_ready = contenders.iter().any(|it| it.seen.demand == Demand::Ready);
-        let is_recent = |it: &Contender| now.saturating_sub(it.seen.ready_at) < SHORT_WAIT;
+        // One that was found spinning at its wait gives way without more delay.
+        let is_recent =
+            |it: &Contender| !it.seen.has_spun && now.saturating_sub(it.seen.ready_at) < SHORT_WAIT;
         let is_wanted = is_any_ready || contenders.iter().any(is_recent);
         for contender in &mut *contenders {
             let Observation { demand, .. } = contender.seen;
+            if contender.turn == Turn::Long {
+                contender.turn = Turn::Full;
+            }
             let is_in_debt = self.is_held(contender.user)
                 || self.is_client_held(contender.user, contender.client);
             contender.turn = match demand {
