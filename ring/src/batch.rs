@@ -73,6 +73,16 @@ impl<'a> Batch<'a> {
         self.push_prefix(&command, N);
     }
 
+    /// Appends the data of a command.
+    pub(crate) fn push_slice(&mut self, words: &[u32]) {
+        assert!(words.len() <= self.remaining(), "the batch buffer is full");
+        // SAFETY: that many words remain, and they are ours alone.
+        unsafe {
+            (self.next.as_ptr()).copy_from_nonoverlapping(words.as_ptr(), words.len());
+            self.next = self.next.add(words.len());
+        }
+    }
+
     /// Appends the first `used` of `words`, and returns all of them for patching. A copy of fixed
     /// size is a few vector moves, which one of varying size is not.
     #[inline(always)]

@@ -103,6 +103,10 @@ impl Semaphore {
 
 /// `MI_STORE_DATA_IMM`'s bit that holds later commands until the write has landed.
 const FORCE_COMPLETION: u32 = 1 << 10;
+/// Its bit that makes the data 64-bit words.
+const QWORD: u32 = 1 << 21;
+/// The most data that it takes (Linux xe `xe_migrate.c`, `MAX_PTE_PER_SDI`).
+pub(crate) const MOST_STORED_DWORDS: usize = 2 * 0x1fe;
 
 /// `MI_STORE_DATA_IMM` of 32 bits.
 #[inline]
@@ -114,10 +118,17 @@ pub const fn store_dword(to: Address, value: u32) -> [u32; 4] {
 /// `MI_STORE_DATA_IMM` of 64 bits, to an address that is a multiple of eight.
 #[inline]
 pub const fn store_qword(to: Address, value: u64) -> [u32; 5] {
-    const QWORD: u32 = 1 << 21;
     let (to_low, to_high, global) = to.split(USE_GGTT);
     let header = mi(0x20, 5) | FORCE_COMPLETION | QWORD | global;
     [header, to_low, to_high, low(value), high(value)]
+}
+
+/// The start of an `MI_STORE_DATA_IMM` of consecutive 64-bit words. Their `dwords` follow it
+/// (intel/media-driver `mhw_mi_hwcmd_g12_X.h`).
+pub(crate) const fn store_qwords(to: GpuAddress, dwords: usize) -> [u32; 3] {
+    assert!(dwords <= MOST_STORED_DWORDS && dwords.is_multiple_of(2));
+    let header = mi(0x20, 3 + dwords) | FORCE_COMPLETION | QWORD;
+    [header, low(to.0), high(to.0)]
 }
 
 /// `MI_ATOMIC`: a 32-bit add, which later commands wait for.

@@ -227,12 +227,12 @@ impl Encoder {
         self.rules.dispatch_all == DispatchAll::FrontEnd
     }
 
-    /// Waits for earlier kernels, and sets the state for later ones. It also invalidates caches
-    /// as [`Self::invalidate_caches`] does.
+    /// Waits for earlier kernels, and sets the state for later ones. It also does
+    /// [`Self::invalidate_payloads`].
     pub fn set_compute_state(&self, batch: &mut Batch, units: &ComputeUnits, new: ComputeState) {
         const LARGE_REGISTERS: u32 = 1 << 15;
         let rules = self.rules;
-        self.invalidate_caches(batch);
+        self.invalidate_payloads(batch);
         if rules.fused_eus {
             batch.push(state::select_gpgpu(Some(new.systolic)));
         }
@@ -274,12 +274,21 @@ impl Encoder {
     /// the engine has cached. It must come between a change to such memory and its next use.
     pub fn invalidate_caches(&self, batch: &mut Batch) {
         if self.class == crate::EngineClass::Compute {
-            let flags = self
-                .host_flush()
-                .with_instruction_invalidate(true)
-                .with_state_invalidate(true)
-                .with_constant_invalidate(true);
-            batch.push(flags.encode(Write::Nothing));
+            let flags = self.payload_invalidation();
+            batch.push(
+                flags
+                    .with_instruction_invalidate(true)
+                    .encode(Write::Nothing),
+            );
         }
+    }
+
+    /// [`Self::invalidate_caches`] on a compute engine, but for the code.
+    pub fn invalidate_payloads(&self, batch: &mut Batch) {
+        batch.push(self.payload_invalidation().encode(Write::Nothing));
+    }
+
+    fn payload_invalidation(&self) -> PipeControl {
+        (self.host_flush().with_state_invalidate(true)).with_constant_invalidate(true)
     }
 }

@@ -6,6 +6,7 @@
 
 mod compute;
 mod indirect;
+mod recording;
 mod rules;
 #[cfg(test)]
 mod tests;

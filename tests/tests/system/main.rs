@@ -26,6 +26,7 @@ mod printing;
 mod private_memory;
 mod release;
 mod replay;
+mod replay_memory;
 mod reservation_sets;
 mod reuse;
 mod root_groups;

@@ -74,7 +74,7 @@ impl Launcher {
         };
         if !in_heap.is_empty() && level == BatchLevel::Second {
             // The engine may still cache the payload of the last execution.
-            commands.emit(|encoder, batch| encoder.invalidate_caches(batch))?;
+            commands.emit(|encoder, batch| encoder.invalidate_payloads(batch))?;
         }
         let batch = commands.reserve(Encoder::INDIRECT_DWORDS + Encoder::LAUNCH_DWORDS)?;
         encoder.patch_inline_data(batch, &inline, level);

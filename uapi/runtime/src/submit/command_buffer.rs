@@ -7,9 +7,11 @@ use tilewright_ring::{Batch, Encoder, GpuAddress};
 use tilewright_trace::{Record, Words};
 
 use super::backlog::Backlog;
-use super::chunks::{Call, Contents, Extent, Recorded, RingChunks};
+use super::chunks::{Contents, Extent, RingChunks};
 use super::ordering::EngineState;
+use super::recorded::{Call, Recorded};
 use super::shadow::ShadowBuffer;
+use crate::device::Vram;
 use crate::error::{Result, likely};
 use crate::vm::{Allocation, ListBit, Mark, Place, Reach, RingLog, RingRegistration, Space};
 
@@ -80,12 +82,17 @@ impl CommandBuffer {
         commands.with_first_chunk()
     }
 
-    /// One of second-level batches, for rings to call. If it `is_serial`, each piece of work starts
-    /// after the last has ended.
-    pub fn for_recording(space: &Arc<Space>, encoder: Encoder, is_serial: bool) -> Result<Self> {
+    /// One of second-level batches, for the rings of `vram`'s tile to call. If it `is_serial`, each
+    /// piece of work starts after the last has ended.
+    pub fn for_recording(
+        space: &Arc<Space>,
+        vram: Vram,
+        encoder: Encoder,
+        is_serial: bool,
+    ) -> Result<Self> {
         let commands = Self {
             engine: EngineState::of_recording(encoder, is_serial),
-            ..Self::empty(space, encoder, Storage::Recorded(Recorded::default()))
+            ..Self::empty(space, encoder, Storage::Recorded(Recorded::new(vram)))
         };
         commands.with_first_chunk()
     }
@@ -340,7 +347,9 @@ impl CommandBuffer {
     fn note_move(&mut self, contents: Contents, to: u64) {
         let from = self.cursors()[contents as usize];
         if let Some(shadow) = &mut self.shadow {
-            shadow.moved(contents as usize, from, to);
+            shadow.written.moved(contents as usize, from, to);
+        } else if let Storage::Recorded(recorded) = &mut self.storage {
+            recorded.written.moved(contents as usize, from, to);
         }
     }
 
@@ -424,6 +433,8 @@ impl CommandBuffer {
     pub fn into_recorded(mut self) -> Recorded {
         self.encoder.end(&mut self.batch);
         self.trace();
+        self.note_move(Contents::Commands, 0);
+        self.note_move(Contents::Payloads, 0);
         match self.storage {
             Storage::Recorded(recorded) => recorded,
             Storage::Ring { .. } => Recorded::default(),

@@ -5,14 +5,15 @@ mod blit;
 mod chunks;
 mod command_buffer;
 mod ordering;
+mod recorded;
 mod recycler;
 mod ring;
 mod shadow;
 mod stamps;
 
 pub(crate) use blit::Transfer;
-pub(crate) use chunks::Recorded;
 pub(crate) use command_buffer::CommandBuffer;
+pub(crate) use recorded::Recorded;
 pub(crate) use recycler::{Capacity, Recycler};
 pub use ring::RingPlacement;
 pub(crate) use ring::{Ring, RingOptions};

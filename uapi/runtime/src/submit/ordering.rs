@@ -2,8 +2,8 @@
 
 use tilewright_ring::{Batch, Compare, Encoder, GpuAddress};
 
-use super::chunks::{Call, Recorded};
 use super::command_buffer::CommandBuffer;
+use super::recorded::{Call, Recorded};
 use crate::error::Result;
 use crate::sync::{Awaited, Counter};
 use crate::vm::{Allocation, Place};
@@ -105,6 +105,9 @@ impl CommandBuffer {
         self.note_wait();
         self.end_kernels()?;
         let target = target as u32;
+        if self.is_recording() {
+            return self.record_wait(word, target);
+        }
         self.emit(|encoder, batch| encoder.wait(batch, word, Compare::AtLeast, target))
     }
 

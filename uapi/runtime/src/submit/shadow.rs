@@ -10,15 +10,32 @@ use crate::device::Vram;
 use crate::error::Result;
 use crate::vm::{Allocation, Place, Space};
 
-/// What is written in the shadow buffer and not yet in VRAM.
+/// What is written in a shadow buffer and not yet in VRAM.
+#[derive(Default)]
+pub(super) struct Written {
+    /// Where that begins in the current command chunk, and payload chunk.
+    starts: [u64; 2],
+    /// The parts that the cursors have left.
+    ranges: Vec<Range<u64>>,
+}
+
+impl Written {
+    /// Notes that `cursor` (0 for commands, 1 for payloads) has moved `from` one place `to` another.
+    pub fn moved(&mut self, cursor: usize, from: u64, to: u64) {
+        let written = std::mem::replace(&mut self.starts[cursor], to)..from;
+        self.ranges.extend((!written.is_empty()).then_some(written));
+    }
+
+    pub fn ranges(&self) -> &[Range<u64>] {
+        &self.ranges
+    }
+}
+
 pub(super) struct ShadowBuffer {
     pub place: Place,
     /// The words that the GPU polls, laid out as in a [`Doorbell`].
     pub semaphores: Allocation,
-    /// Where the unsent part of the current command chunk, and payload chunk, begins.
-    starts: [u64; 2],
-    /// The unsent parts of earlier chunks.
-    unsent: Vec<Range<u64>>,
+    pub written: Written,
 }
 
 impl ShadowBuffer {
@@ -27,21 +44,14 @@ impl ShadowBuffer {
         Ok(Box::new(Self {
             place,
             semaphores: Allocation::new(space, place, 2 * size_of::<u64>() as u64, 1)?,
-            starts: [0; 2],
-            unsent: Vec::new(),
+            written: Written::default(),
         }))
-    }
-
-    /// Notes that `cursor` (0 for commands, 1 for payloads) has moved `from` one place `to` another.
-    pub fn moved(&mut self, cursor: usize, from: u64, to: u64) {
-        let written = std::mem::replace(&mut self.starts[cursor], to)..from;
-        self.unsent.extend((!written.is_empty()).then_some(written));
     }
 
     /// Sends all up to the `cursors` of commands and payloads, and then releases `value`.
     pub fn send(&mut self, cursors: [u64; 2], value: u64) -> Result<()> {
-        (0..2).for_each(|cursor| self.moved(cursor, cursors[cursor], cursors[cursor]));
-        for Range { start, end } in self.unsent.drain(..) {
+        (0..2).for_each(|cursor| self.written.moved(cursor, cursors[cursor], cursors[cursor]));
+        for Range { start, end } in self.written.ranges.drain(..) {
             let start_pointer = std::ptr::with_exposed_provenance(start as usize);
             // SAFETY: the range lies in the shadow buffer of one of the ring's chunks, which only the
             // ring's owner writes.

@@ -59,6 +59,12 @@ impl Allocation {
         Ok(Self::of(space, space.take(place, size, alignment)?))
     }
 
+    /// [`Self::new`] for a caller that has another place to go, and so waits for no frees.
+    pub fn if_room(space: &Arc<Space>, place: Place, size: u64, alignment: u64) -> Option<Self> {
+        let block = space.take_if_room(place, size.next_multiple_of(place.granule()), alignment);
+        Some(Self::of(space, block?))
+    }
+
     /// VRAM for the driver's own use, which an error names as `what`.
     pub fn for_driver(
         what: impl Display,

@@ -48,6 +48,10 @@ impl Chunk {
             Place::Device(vram) | Place::Code(vram) => {
                 chunk.map(cards, place, |card, to| card.allocate(to, vram.tiles))
             }
+            Place::Recorded(vram) => {
+                chunk.addresses.back_privately()?;
+                chunk.map(cards, place, |card, to| card.allocate(to, vram.tiles))
+            }
             Place::Shadowed(vram) => {
                 let tile = vram.tiles.0.trailing_zeros();
                 chunk.addresses.back_privately()?;

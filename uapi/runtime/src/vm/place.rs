@@ -26,12 +26,15 @@ pub(crate) enum Place {
     /// One tile's VRAM for commands and payloads, in the heap. The CPU writes a shadow buffer at
     /// the same addresses, and then copies it across.
     Shadowed(Vram),
+    /// The same for recordings, which an engine copies across. The CPU need not see this VRAM.
+    Recorded(Vram),
 }
 
 impl Place {
     pub(super) fn vram(self) -> Option<Vram> {
         match self {
-            Self::Device(vram) | Self::Code(vram) | Self::Shadowed(vram) => Some(vram),
+            Self::Device(vram) | Self::Code(vram) => Some(vram),
+            Self::Shadowed(vram) | Self::Recorded(vram) => Some(vram),
             _ => None,
         }
     }

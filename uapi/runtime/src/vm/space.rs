@@ -168,6 +168,14 @@ impl Space {
         })
     }
 
+    /// A pooled block, if one can be had with no wait for frees. `size` and `alignment` are
+    /// multiples of the place's granule.
+    pub(super) fn take_if_room(&self, place: Place, size: u64, alignment: u64) -> Option<Block> {
+        self.health.check().ok()?;
+        self.collect();
+        self.take_pooled(place, size, alignment, false).ok()
+    }
+
     /// A zeroed block that shares its pages with nothing.
     pub(super) fn take_alone(&self, place: Place, size: u64) -> Result<Block> {
         check_request(size, 1)?;
@@ -239,7 +247,7 @@ impl Space {
         let alignment = alignment.max(place.page_size());
         let heap = &self.holdings.heap;
         let addresses = match place {
-            Place::Code(_) | Place::Commands | Place::Shadowed(_) => {
+            Place::Code(_) | Place::Commands | Place::Shadowed(_) | Place::Recorded(_) => {
                 heap.reserve(HeapPart::CodeAndCommands, size, alignment)
             }
             Place::Surfaces => heap.reserve(HeapPart::Surfaces, size, alignment),

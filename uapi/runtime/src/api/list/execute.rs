@@ -11,7 +11,7 @@ use super::recording::{BASE, CounterWrite, Recording, Script, SubmitTimeCommand,
 use super::signal::signal_in_full;
 use crate::encode::{OwnedLaunch, TileEncoder, Tiles};
 use crate::error::{Result, ensure};
-use crate::submit::{Recorded, Ring};
+use crate::submit::{CommandBuffer, Recorded, Ring};
 use crate::transfer::CopyEngine;
 
 impl List {
@@ -68,9 +68,16 @@ impl Appender {
         let Script {
             timeline, steps, ..
         } = &recording.script;
-        let mut last_value = recording.last_value.lock();
-        let (counter, mut base) = (&timeline.counter, *last_value);
-        self.ring().commands.wait_for(counter, base)?;
+        let mut executions = recording.executions.lock();
+        let (counter, mut base) = (&timeline.counter, executions.last_value);
+        await_batches(&mut self.ring().commands, |commands| {
+            commands.wait_for(counter, base)?;
+            let Some(loader) = &executions.loader else {
+                return Ok(());
+            };
+            commands.holds(loader.clone());
+            commands.after_all(|encoder, batch| encoder.call(batch, loader.address()))
+        })?;
         if epoch(base + u64::from(*steps)) != epoch(base) {
             base = self.move_to_next_epoch(&recording.script, base)?;
         }
@@ -81,7 +88,11 @@ impl Appender {
         if is_first {
             recording.script.signals.succeed_earlier();
         }
-        *last_value = base + u64::from(*steps);
+        executions.last_value = base + u64::from(*steps);
+        // With no steps, the next execution cannot tell when this one has loaded it.
+        if *steps > 0 {
+            executions.loader = None;
+        }
         self.call_batches(recording, base, is_first)
     }
 
@@ -93,6 +104,7 @@ impl Appender {
         }
         let commands = &mut self.ring().commands;
         commands.barrier()?;
+        // This is for new code. Cached payloads go when the recording first sets the engine's state.
         commands.refresh_caches()?;
         commands.emit(|encoder, batch| encoder.set_base(batch, BASE, base))?;
 
@@ -155,7 +167,9 @@ impl Appender {
         (0..=recorded.len()).try_for_each(|tile| first.commands().signal(words.of(tile), 0))?;
         let start = first.ring().release_part(false)?;
         for (tile, recorded) in secondary.iter_mut().zip(recorded) {
-            tile.commands().wait_for(&first.ring().counter, start)?;
+            await_batches(tile.commands(), |it| {
+                it.wait_for(&first.ring().counter, start)
+            })?;
             tile.commands().refresh_caches()?;
             call(tile, recorded, 0..recorded.calls.len())?;
             tile.ring().release_part(false)?;
@@ -192,6 +206,17 @@ impl Appender {
         // A section of its own, so that the engine has not read the old commands ahead.
         self.ring().release_part(false).map(|_| new)
     }
+}
+
+/// Has `write` add the commands after which a recording's batches are in place. The engine would
+/// otherwise read those ahead of time.
+fn await_batches(
+    commands: &mut CommandBuffer,
+    write: impl FnOnce(&mut CommandBuffer) -> Result<()>,
+) -> Result<()> {
+    commands.emit(|encoder, batch| encoder.stop_preparser(batch))?;
+    write(commands)?;
+    commands.emit(|encoder, batch| encoder.resume_preparser(batch))
 }
 
 fn call(tile: &mut TileEncoder<Ring>, recorded: &Recorded, calls: Range<usize>) -> Result<()> {

@@ -71,7 +71,7 @@ impl ListOptions {
         !self.has_own_ring && self.counter_start == 0
     }
 
-    /// Sets where the list's ring lies. A recording is always in system memory.
+    /// Sets where the list's ring lies. A recording lies in VRAM either way, if there is room.
     pub const fn ring_placement(mut self, placement: RingPlacement) -> Self {
         self.ring_placement = placement;
         self

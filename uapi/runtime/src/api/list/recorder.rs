@@ -1,6 +1,6 @@
 //! Making a [`Recording`].
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use tilewright_fork::sync::Mutex;
@@ -8,7 +8,9 @@ use tilewright_ring::{EngineClass, PostSync};
 
 use super::checks::Identity;
 use super::options::{ListOptions, Order};
-use super::recording::{BASE, CounterWrite, Recording, Script, SubmitTimeCommand, TileWords};
+use super::recording::{
+    BASE, CounterWrite, Executions, Recording, Script, SubmitTimeCommand, TileWords,
+};
 use super::signal::{interrupt_if_wanted, post_sync_of, signal_word, wait_on_word};
 use crate::api::event::EventKind;
 use crate::api::{Context, Event, EventFlags};
@@ -16,7 +18,7 @@ use crate::device::Device;
 use crate::encode::{Command, OwnedLaunch, Target, TileEncoder, Tiles, share_of};
 use crate::error::{Result, ensure};
 use crate::program::KernelState;
-use crate::submit::CommandBuffer;
+use crate::submit::{CommandBuffer, Recorded};
 use crate::sync::{Dependency, RecordedSignal, RecordedSignals, Timeline, TimelineOwner};
 use crate::transfer::{HostOperation, Memory};
 use crate::vm::{Allocation, Place};
@@ -27,6 +29,10 @@ pub struct Recorder {
     script: Script,
     /// The last step that signals each counter-based event without timestamps.
     signalled: HashMap<Event, RecordedSignal>,
+    /// The serials of the resettable events that it has signalled.
+    flags_set: HashSet<u64>,
+    /// The secondary tiles, one bit each, whose next launch lies behind a wait for other work.
+    held_tiles: u32,
     pub(super) identity: Identity,
 }
 
@@ -54,9 +60,10 @@ impl Recorder {
     fn new(identity: Identity, replaced: Option<&RecordedSignals>) -> Result<Self> {
         let (space, options) = (identity.context.space(), identity.options);
         let timeline = TimelineOwner::new(space, &identity.member.device, options.counter_start)?;
-        let mut tiles = Tiles::new(identity.tiles().map(|(_, launcher)| {
+        let mut tiles = Tiles::new(identity.tiles().map(|(tile, launcher)| {
+            let vram = identity.member.vram.of_tile(tile);
             let commands =
-                CommandBuffer::for_recording(space, identity.encoder(), options.in_order);
+                CommandBuffer::for_recording(space, vram, identity.encoder(), options.in_order);
             Ok(TileEncoder::new(commands?, launcher))
         }))?;
         for counter in timeline.first_counter.iter().chain([&timeline.counter]) {
@@ -73,6 +80,8 @@ impl Recorder {
                 tile_words: None,
             },
             signalled: HashMap::new(),
+            flags_set: HashSet::new(),
+            held_tiles: 0,
             identity,
         })
     }
@@ -94,17 +103,21 @@ impl Recorder {
         if last_written != Some(script.steps) && !is_written_by_ring {
             self.write_counter(script.steps, false)?;
         }
+        let Tiles { first, secondary } = self.tiles;
+        let secondary = (secondary.into_iter()).filter(|_| self.script.tile_words.is_some());
+        let first_tile = first.output.into_recorded();
+        let secondary_tiles: Vec<_> = secondary.map(|it| it.output.into_recorded()).collect();
+        // The first tile loads the others' too, since an execution may end without waiting for them.
+        let tiles = std::iter::once(&first_tile).chain(&secondary_tiles);
+        let loader = Recorded::loader(&self.identity.space, self.identity.encoder(), tiles)?;
         for (event, signal) in self.signalled {
             event.state().follow(signal);
         }
-        // Engines may still cache what was in the payloads' memory before.
-        self.identity.context.space().heaps_changed();
-        let Tiles { first, secondary } = self.tiles;
-        let secondary = (secondary.into_iter()).filter(|_| self.script.tile_words.is_some());
+        let last_value = self.script.timeline.start;
         Ok(Recording {
-            first_tile: first.output.into_recorded(),
-            secondary_tiles: secondary.map(|it| it.output.into_recorded()).collect(),
-            last_value: Mutex::new(self.script.timeline.start),
+            first_tile,
+            secondary_tiles,
+            executions: Mutex::new(Executions { last_value, loader }),
             script: self.script,
             identity: self.identity,
         })
@@ -167,6 +180,9 @@ impl Recorder {
             }
             interrupt_if_wanted(self.commands(), event)?;
         }
+        if matches!(event.kind(), EventKind::Resettable(_)) {
+            self.flags_set.insert(event.serial());
+        }
         if is_counter_based {
             if self.script.timeline.first_counter.is_some() {
                 self.at_submit_time(SubmitTimeCommand::FirstSignal(step))?;
@@ -183,7 +199,11 @@ impl Recorder {
 
     /// Binds a wait to the event's present producer.
     fn wait_for(&mut self, event: &Event) -> Result<()> {
-        if wait_on_word(self.commands(), event)? {
+        let is_brief = self.flags_set.contains(&event.serial());
+        if (self.commands()).record_waits(is_brief, |it| wait_on_word(it, event))? {
+            if !is_brief {
+                self.held_tiles = u32::MAX;
+            }
             return Ok(());
         }
         match event.state().dependency() {
@@ -224,6 +244,12 @@ impl Recorder {
     }
 
     fn at_submit_time(&mut self, command: SubmitTimeCommand) -> Result<()> {
+        if matches!(
+            command,
+            SubmitTimeCommand::Wait(_) | SubmitTimeCommand::Host(_)
+        ) {
+            self.held_tiles = u32::MAX;
+        }
         let calls_before = self.commands().split()?;
         self.script.submit_time.push((calls_before, command));
         Ok(())
@@ -281,14 +307,16 @@ impl Target for Recorder {
         first.commands().signal(words.of(0), step)?;
         for (index, grid) in shares.clone() {
             let tile = &mut secondary[index - 1];
-            tile.commands().wait(words.of(0), step)?;
+            let is_brief = self.held_tiles & 1 << index == 0;
+            (tile.commands()).record_waits(is_brief, |it| it.wait(words.of(0), step))?;
+            self.held_tiles &= !(1 << index);
             tile.launch(kernel, grid, groups, PostSync::Value(words.of(index), step))?;
         }
         if let Some(grid) = share_of(groups, 0, count) {
             first.launch(kernel, grid, groups, PostSync::None)?;
         }
         for (index, _) in shares {
-            first.commands().wait(words.of(index), step)?;
+            (first.commands()).record_waits(true, |it| it.wait(words.of(index), step))?;
         }
         Ok(())
     }

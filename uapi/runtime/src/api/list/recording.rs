@@ -16,6 +16,7 @@ use crate::encode::OwnedLaunch;
 use crate::submit::Recorded;
 use crate::sync::{Dependency, RecordedSignal, RecordedSignals, TimelineOwner};
 use crate::transfer::HostOperation;
+use crate::vm::Allocation;
 
 /// The register that holds an execution's base.
 pub(super) const BASE: Gpr = Gpr::new(1);
@@ -76,9 +77,16 @@ pub struct Recording {
     pub(super) first_tile: Recorded,
     pub(super) secondary_tiles: Vec<Recorded>,
     pub(super) script: Script,
-    /// The counter's value at the end of the last execution.
-    pub(super) last_value: Mutex<u64>,
+    pub(super) executions: Mutex<Executions>,
     pub(super) identity: Identity,
+}
+
+/// What each execution leaves to the next.
+pub(super) struct Executions {
+    /// The counter's value at the end of the last one.
+    pub last_value: u64,
+    /// The batch that copies the recording to VRAM, until an execution has called it.
+    pub loader: Option<Allocation>,
 }
 
 impl fmt::Debug for Recording {
