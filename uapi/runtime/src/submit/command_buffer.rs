@@ -123,6 +123,9 @@ impl CommandBuffer {
         let chunk = self.new_chunk(Contents::Commands, 0)?;
         self.note_move(Contents::Commands, chunk.0.0);
         self.enter_chunk(chunk);
+        if let Storage::Recorded(recorded) = &mut self.storage {
+            recorded.calls.push(Call::Batch(chunk.0));
+        }
         self.commit();
         Ok(self)
     }
@@ -357,16 +360,13 @@ impl CommandBuffer {
     fn leave(&mut self, next: GpuAddress) {
         match self.storage {
             Storage::Ring { .. } => self.encoder.jump(&mut self.batch, next),
-            Storage::Recorded(_) => self.encoder.end(&mut self.batch),
+            Storage::Recorded(_) => self.encoder.jump_in_call(&mut self.batch, next),
         }
     }
 
     fn enter_chunk(&mut self, (start, size): Extent) {
         self.chunk_start = start;
         self.point_at(start, start + size);
-        if let Storage::Recorded(recorded) = &mut self.storage {
-            recorded.calls.push(Call::Batch(start));
-        }
     }
 
     fn point_at(&mut self, start: GpuAddress, end: GpuAddress) {

@@ -18,7 +18,7 @@ use crate::device::Vram;
 use crate::error::Result;
 use crate::vm::{Allocation, Mark, Marks, Place, Reach, Space};
 
-/// Chunks grow fourfold from this size, so that a long recording needs few calls.
+/// Chunks grow fourfold from this size, so that a long recording has few.
 const FIRST_CHUNK: u64 = 8 << 10;
 const LARGEST_CHUNK: u64 = 8 << 20;
 /// The most that a recording takes of a tile's VRAM. The rest of it lies in host memory.
