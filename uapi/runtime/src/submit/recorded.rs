@@ -49,6 +49,7 @@ pub(crate) struct Recorded {
     /// The unused part of the host memory for [waits](CommandBuffer::record_wait).
     detours: Range<u64>,
     are_waits_brief: bool,
+    first_chunks: Option<GpuAddress>,
     /// By [`Contents`].
     next_sizes: [u64; 2],
     /// By address.
@@ -75,15 +76,31 @@ impl Recorded {
         let next = &mut self.next_sizes[contents as usize];
         let size = needed.max(*next).max(FIRST_CHUNK);
         *next = (4 * size).min(LARGEST_CHUNK);
-        let chunk = match self.next_in_vram(space, size) {
-            Some(chunk) => chunk,
-            None => allocate(space, Place::Commands, size)?,
+        if size > FIRST_CHUNK {
+            return Ok((self.allocate(space, size)?, size));
+        }
+        // Most recordings need no more than the first chunk of each kind, so one allocation has both.
+        let start = match self.first_chunks {
+            Some(start) => start,
+            None => self.allocate(space, 2 * size)?,
         };
-        self.keep(&chunk);
-        Ok((chunk.address(), size))
+        self.first_chunks = Some(start);
+        Ok(match contents {
+            Contents::Payloads => (start, size),
+            Contents::Commands => (start + size, size),
+        })
     }
 
-    fn next_in_vram(&mut self, space: &Arc<Space>, size: u64) -> Option<Allocation> {
+    fn allocate(&mut self, space: &Arc<Space>, size: u64) -> Result<GpuAddress> {
+        let memory = match self.allocate_in_vram(space, size) {
+            Some(memory) => memory,
+            None => allocate(space, Place::Commands, size)?,
+        };
+        self.keep(&memory);
+        Ok(memory.address())
+    }
+
+    fn allocate_in_vram(&mut self, space: &Arc<Space>, size: u64) -> Option<Allocation> {
         let taken: u64 = self.in_vram.iter().map(|it| it.end - it.start).sum();
         let vram = self.vram.take().filter(|_| taken + size <= MOST_VRAM)?;
         let chunk = allocate_if_room(space, Place::Recorded(vram), size)?;
