@@ -1,7 +1,7 @@
 //! The memory of a recording, which lies in VRAM where there is room.
 //!
 //! The host writes a shadow buffer at the same addresses. It cannot store to VRAM, since a client
-//! of the daemon maps no BAR. So a *loader*, a batch of stores in host memory, carries the bytes,
+//! of the daemon maps no BAR. So a *preamble*, a batch of stores in host memory, carries the bytes,
 //! and the first execution calls that first. They cross PCIe once, as they would to run from there.
 
 use std::collections::HashMap;
@@ -151,9 +151,9 @@ impl Recorded {
         })
     }
 
-    /// The loader of all `tiles`, which have ended, for `encoder`'s kind of engine. None if they
+    /// The preamble of all `tiles`, which have ended, for `encoder`'s kind of engine. None if they
     /// have nothing in VRAM.
-    pub fn loader<'a>(
+    pub fn preamble<'a>(
         space: &Arc<Space>,
         encoder: Encoder,
         tiles: impl Iterator<Item = &'a Self> + Clone,
@@ -164,13 +164,13 @@ impl Recorded {
             0_usize => return Ok(None),
             stores => stores + Encoder::MAX_DWORDS,
         };
-        let loader = allocate(space, Place::Commands, 4 * dwords as u64)?;
+        let preamble = allocate(space, Place::Commands, 4 * dwords as u64)?;
         // SAFETY: the memory is the host's, new and large enough.
-        let batch = &mut unsafe { batch_at(loader.address(), dwords) };
+        let batch = &mut unsafe { batch_at(preamble.address(), dwords) };
         parts().for_each(|(to, words)| encoder.store_all(batch, to, words));
         encoder.barrier(batch);
         encoder.end(batch);
-        Ok(Some(loader))
+        Ok(Some(preamble))
     }
 }
 

@@ -72,11 +72,11 @@ impl Appender {
         let (counter, mut base) = (&timeline.counter, executions.last_value);
         await_batches(&mut self.ring().commands, |commands| {
             commands.wait_for(counter, base)?;
-            let Some(loader) = &executions.loader else {
+            let Some(preamble) = &executions.preamble else {
                 return Ok(());
             };
-            commands.holds(loader.clone());
-            commands.after_all(|encoder, batch| encoder.call(batch, loader.address()))
+            commands.holds(preamble.clone());
+            commands.after_all(|encoder, batch| encoder.call(batch, preamble.address()))
         })?;
         if epoch(base + u64::from(*steps)) != epoch(base) {
             base = self.move_to_next_epoch(&recording.script, base)?;
@@ -91,7 +91,7 @@ impl Appender {
         executions.last_value = base + u64::from(*steps);
         // With no steps, the next execution cannot tell when this one has loaded it.
         if *steps > 0 {
-            executions.loader = None;
+            executions.preamble = None;
         }
         self.call_batches(recording, base, is_first)
     }

@@ -109,7 +109,7 @@ impl Recorder {
         let secondary_tiles: Vec<_> = secondary.map(|it| it.output.into_recorded()).collect();
         // The first tile loads the others' too, since an execution may end without waiting for them.
         let tiles = std::iter::once(&first_tile).chain(&secondary_tiles);
-        let loader = Recorded::loader(&self.identity.space, self.identity.encoder(), tiles)?;
+        let preamble = Recorded::preamble(&self.identity.space, self.identity.encoder(), tiles)?;
         for (event, signal) in self.signalled {
             event.state().follow(signal);
         }
@@ -117,7 +117,10 @@ impl Recorder {
         Ok(Recording {
             first_tile,
             secondary_tiles,
-            executions: Mutex::new(Executions { last_value, loader }),
+            executions: Mutex::new(Executions {
+                last_value,
+                preamble,
+            }),
             script: self.script,
             identity: self.identity,
         })

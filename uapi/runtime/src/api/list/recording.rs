@@ -86,7 +86,7 @@ pub(super) struct Executions {
     /// The counter's value at the end of the last one.
     pub last_value: u64,
     /// The batch that copies the recording to VRAM, until an execution has called it.
-    pub loader: Option<Allocation>,
+    pub preamble: Option<Allocation>,
 }
 
 impl fmt::Debug for Recording {
