@@ -206,7 +206,12 @@ impl Rig {
     /// Boots models behind a daemon that lets them pin only `mebibytes` of host memory.
     pub fn with_pinned_quota(models: &str, mebibytes: u64) -> Outcome<Self> {
         let config = format!("[default]\npinned = \"{mebibytes}MiB\"");
-        Self::boot(models, Some(&config), |_, _| ())
+        Self::with_daemon(models, &config)
+    }
+
+    /// Boots models behind a daemon with this configuration.
+    pub fn with_daemon(models: &str, config: &str) -> Outcome<Self> {
+        Self::boot(models, Some(config), |_, _| ())
     }
 
     fn boot(

@@ -19,6 +19,7 @@ mod lifetimes;
 mod loss;
 mod mistakes;
 mod modules;
+mod offload;
 mod operands;
 mod pinned_memory;
 mod print_output;

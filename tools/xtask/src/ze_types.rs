@@ -68,7 +68,7 @@ fn names_in(folder: &Path, names: &mut BTreeSet<String>) -> Result<()> {
 fn header(names: &BTreeSet<String>) -> Result<String> {
     let mut header = String::from(INCLUDES);
     for name in names {
-        if name.starts_with("ZEX_STRUCTURE_") {
+        if name.starts_with("ZEX_") && name.contains("_STRUCTURE_") {
             // These are macros with a `static_cast`.
             writeln!(
                 header,

@@ -40,6 +40,10 @@ const EXTENSIONS: &[(&CStr, u32)] = &[
     (ZE_PCI_PROPERTIES_EXT_NAME, version(1, 0)),
     (ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME, version(1, 0)),
     (ZEX_COUNTER_BASED_EVENT_EXT_NAME, version(1, 0)),
+    (
+        ZEX_INTEL_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_NAME,
+        version(1, 0),
+    ),
     (TILEWRIGHT_RESERVATION_SETS_EXT_NAME, version(1, 0)),
 ];
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tilewright_runtime as rt;
 use tilewright_runtime::platform;
 
-use crate::abi::{Handle, In, Out, RawHandle, object, timeout};
+use crate::abi::{Chain, Handle, In, Out, RawHandle, object, timeout};
 use crate::context::Context;
 use crate::device::Device;
 use crate::status::{Code, Result, call, known, ready};
@@ -28,7 +28,7 @@ impl Queue {
     pub fn new(
         context: &Context,
         device: Handle<Device>,
-        desc: &ze_command_queue_desc_t,
+        desc: In<ze_command_queue_desc_t>,
         in_order: bool,
     ) -> Result<Self> {
         let device = context.member(device)?;
@@ -39,7 +39,7 @@ impl Queue {
             mode,
             priority,
             ..
-        } = desc;
+        } = desc.get()?;
         known("a queue's flags", flags, 0x7)?;
         known("a queue's mode", mode, ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS)?;
         known(
@@ -47,7 +47,13 @@ impl Queue {
             priority,
             ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_HIGH,
         )?;
-        let options = device.list_options(ordinal, in_order)?;
+        let mut options = device.list_options(ordinal, in_order)?;
+        let hint =
+            Chain::of(desc)?.find::<zex_intel_queue_copy_operations_offload_hint_exp_desc_t>();
+        let has_flag = flags & ZE_COMMAND_QUEUE_FLAG_COPY_OFFLOAD_HINT != 0;
+        if hint.map_or(has_flag, |hint| hint.copyOffloadEnabled != 0) {
+            options = options.copy_offload();
+        }
         let options = options.engine(index).priority(match priority {
             ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_LOW => rt::Priority::Low,
             ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_HIGH => rt::Priority::High,
@@ -87,7 +93,7 @@ pub extern "C" fn zeCommandQueueCreate(
 ) -> Code {
     call(|| {
         let (context, _) = (context.get()?, device.get()?);
-        queue.create(|| Queue::new(context, device, desc.get()?, true))
+        queue.create(|| Queue::new(context, device, desc, true))
     })
 }
 

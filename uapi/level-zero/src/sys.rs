@@ -24,6 +24,7 @@ pub const ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME: &ffi::CStr = c"ZE_experimen
 pub const ZE_DRIVER_DDI_HANDLES_EXT_NAME: &ffi::CStr = c"ZE_extension_driver_ddi_handles";
 pub const ZE_CACHELINE_SIZE_EXT_NAME: &ffi::CStr = c"ZE_extension_device_cache_line_size";
 pub const ZE_DEVICE_USABLEMEM_SIZE_PROPERTIES_EXT_NAME: &ffi::CStr = c"ZE_extension_device_usablemem_size_properties";
+pub const ZEX_INTEL_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_NAME: &ffi::CStr = c"ZEX_intel_experimental_queue_copy_operations_offload_hint";
 pub const ZE_INTEL_GET_DRIVER_VERSION_STRING_EXP_NAME: &ffi::CStr = c"ZE_intel_get_driver_version_string";
 pub const ZEX_COUNTER_BASED_EVENT_EXT_NAME: &ffi::CStr = c"ZEX_counter_based_event";
 pub const TILEWRIGHT_RESERVATION_SETS_EXT_NAME: &ffi::CStr = c"TILEWRIGHT_extension_reservation_sets";
@@ -481,6 +482,7 @@ pub struct _ze_context_desc_t {
 }
 pub type ze_command_queue_flags_t = u32;
 pub const ZE_COMMAND_QUEUE_FLAG_IN_ORDER: _ze_command_queue_flag_t = 2;
+pub const ZE_COMMAND_QUEUE_FLAG_COPY_OFFLOAD_HINT: _ze_command_queue_flag_t = 4;
 pub type _ze_command_queue_flag_t = ffi::c_uint;
 pub const ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS: _ze_command_queue_mode_t = 1;
 pub const ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS: _ze_command_queue_mode_t = 2;
@@ -1173,6 +1175,14 @@ pub type zer_pfnTranslateDeviceHandleToIdentifier_t = Option<unsafe extern "C" f
 pub type zer_pfnTranslateIdentifierToDeviceHandle_t = Option<unsafe extern "C" fn(arg1: u32) -> ze_device_handle_t>;
 pub type zer_pfnGetDefaultContext_t = Option<unsafe extern "C" fn() -> ze_context_handle_t>;
 pub type ze_structure_type_ext_t = u32;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct _zex_intel_queue_copy_operations_offload_hint_exp_desc_t {
+    pub stype: ze_structure_type_ext_t,
+    pub pNext: *const ffi::c_void,
+    pub copyOffloadEnabled: ze_bool_t,
+}
+pub type zex_intel_queue_copy_operations_offload_hint_exp_desc_t = _zex_intel_queue_copy_operations_offload_hint_exp_desc_t;
 pub type zex_counter_based_event_exp_flags_t = u32;
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -1225,6 +1235,7 @@ pub type tilewrightReservationSetCreatePipe_t = Option<unsafe extern "C" fn(set:
 pub type tilewrightKernelSetArgumentPipe_t = Option<unsafe extern "C" fn(kernel: ze_kernel_handle_t, index: u32, set: tilewright_reservation_set_handle_t, pipe: u32) -> ze_result_t>;
 pub type tilewrightReservationSetAddKernel_t = Option<unsafe extern "C" fn(set: tilewright_reservation_set_handle_t, kernel: ze_kernel_handle_t, dimensions: u32, groupCounts: *const u32) -> ze_result_t>;
 pub type tilewrightCommandListAppendReservationSet_t = Option<unsafe extern "C" fn(list: ze_command_list_handle_t, set: tilewright_reservation_set_handle_t, signal: ze_event_handle_t, waitCount: u32, waits: *mut ze_event_handle_t) -> ze_result_t>;
+pub const ZEX_INTEL_STRUCTURE_TYPE_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_PROPERTIES: u32 = 196635;
 pub const ZEX_STRUCTURE_COUNTER_BASED_EVENT_EXTERNAL_STORAGE_ALLOC_PROPERTIES: u32 = 196647;
 pub const ZEX_STRUCTURE_COUNTER_BASED_EVENT_EXTERNAL_SYNC_ALLOC_PROPERTIES: u32 = 196637;
 pub type zeIntelGetDriverVersionString_t = Option<unsafe extern "C" fn(arg1: ze_driver_handle_t, arg2: *mut ffi::c_char, arg3: *mut usize) -> ze_result_t>;

@@ -38,6 +38,7 @@ macro_rules! structures {
 }
 
 structures! {
+    ze_command_queue_desc_t,
     ze_command_queue_group_properties_t,
     ze_device_cache_properties_t,
     ze_device_compute_properties_t,
@@ -95,6 +96,8 @@ structures! {
         ZEX_STRUCTURE_COUNTER_BASED_EVENT_EXTERNAL_STORAGE_ALLOC_PROPERTIES,
     zex_counter_based_event_external_sync_alloc_properties_t =
         ZEX_STRUCTURE_COUNTER_BASED_EVENT_EXTERNAL_SYNC_ALLOC_PROPERTIES,
+    zex_intel_queue_copy_operations_offload_hint_exp_desc_t =
+        ZEX_INTEL_STRUCTURE_TYPE_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_PROPERTIES,
 }
 
 /// Each structure of the chain that starts at `next`, with its `stype`.

@@ -132,14 +132,15 @@ pub extern "C" fn zeCommandListCreateImmediate(
     list: Out<RawHandle<List>>,
 ) -> Code {
     call(|| {
-        let (context, _, desc) = (context.share()?, device.get()?, desc.get()?);
-        let in_order = desc.flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER != 0;
+        let (context, _) = (context.share()?, device.get()?);
+        let &ze_command_queue_desc_t { flags, ordinal, .. } = desc.get()?;
+        let in_order = flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER != 0;
         list.create(|| {
             Ok(List {
                 kind: Kind::Immediate(Queue::new(&context, device, desc, in_order)?),
                 context,
                 device: device.get()?.runtime.clone(),
-                ordinal: desc.ordinal,
+                ordinal,
             })
         })
     })

@@ -287,3 +287,43 @@ fn make_two_thousand_queues(cards: &str) {
         assert_eq!(value, [2.0_f32.powi(20)]);
     });
 }
+
+#[test]
+fn a_list_offloads_a_large_copy_if_it_has_either_hint() {
+    const BYTES: usize = 1 << 20;
+    let copy_with_each_hint = || {
+        let client = Client::on(0);
+        let on_host = desc!(ze_host_mem_alloc_desc_t {});
+        let from = make!(zeMemAllocHost(client.context, on_host, BYTES, 0_usize));
+        let extension = desc!(zex_intel_queue_copy_operations_offload_hint_exp_desc_t {
+            stype: ZEX_INTEL_STRUCTURE_TYPE_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_PROPERTIES,
+            copyOffloadEnabled: 1
+        });
+        for (flag, next) in [
+            (ZE_COMMAND_QUEUE_FLAG_COPY_OFFLOAD_HINT, std::ptr::null()),
+            (0, std::ptr::from_ref(extension).cast()),
+        ] {
+            let desc = desc!(ze_command_queue_desc_t {
+                pNext: next,
+                flags: ZE_COMMAND_QUEUE_FLAG_IN_ORDER | flag
+            });
+            let list = make!(zeCommandListCreateImmediate(
+                client.context,
+                client.device,
+                desc
+            ));
+            copy(list, client.device_memory(BYTES), from, BYTES);
+            finish(list);
+        }
+    };
+    if is_alone() {
+        return copy_with_each_hint();
+    }
+    let model = Plugged::new("b580").unwrap();
+    let card = tilewright_control::open(model.name(), &Default::default()).unwrap();
+    let served = Served::for_users(vec![card], [1001], "").unwrap();
+    let walkers = || model.card().counters().tiles[0].walkers;
+    let before = walkers();
+    alone(&served.device_of(1001), copy_with_each_hint);
+    assert_eq!(walkers(), before, "a kernel did the copy");
+}

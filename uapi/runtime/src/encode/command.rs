@@ -67,6 +67,12 @@ pub(crate) trait Target {
     /// Has the host do `operation`, after all earlier work and before all later work.
     fn on_host(&mut self, operation: HostOperation) -> Result<()>;
 
+    /// Has other engines copy a box that this one reaches, after all earlier work and before all
+    /// later work. Returns false if this one should.
+    fn offload(&mut self, _to_and_from: [&Rows<&Memory>; 2], _extent: [u64; 3]) -> Result<bool> {
+        Ok(false)
+    }
+
     #[inline(always)]
     fn first_tile(&mut self) -> &mut TileEncoder<Self::Output> {
         &mut self.tiles().first

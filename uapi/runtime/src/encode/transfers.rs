@@ -8,7 +8,7 @@ use tilewright_ring::PostSync;
 use super::command::Target;
 use crate::error::Result;
 use crate::submit::Transfer;
-use crate::transfer::{BoxCopy, Bytes, HostOperation, Memory, Rows};
+use crate::transfer::{BoxCopy, Bytes, HostOperation, Memory, Rows, SMALLEST_OFFLOAD};
 
 /// The longest pattern of a [fill](crate::Append::fill), in bytes.
 pub const MAX_PATTERN: usize = 256;
@@ -22,6 +22,9 @@ pub(super) fn copy(
 ) -> Result<bool> {
     let (bytes, reached) = (to.size(), [target.try_use(to), target.try_use(from)]);
     if reached == [true; 2] {
+        if bytes >= SMALLEST_OFFLOAD && offload_bytes(target, to, from)? {
+            return Ok(false);
+        }
         let (to, from) = (to.address(), from.address());
         let transfer = Transfer::Copy { to, from, bytes };
         return target.first_tile().encode_transfer(transfer, post_sync);
@@ -29,6 +32,19 @@ pub(super) fn copy(
     let extent = [bytes, 1, 1];
     let [to, from] = [to, from].map(|side| Rows::packed(*side, extent));
     copy_with_host(target, &to, &from, extent, reached).map(|()| false)
+}
+
+#[inline(never)]
+fn offload_bytes(
+    target: &mut impl Target,
+    to: &Bytes<&Memory>,
+    from: &Bytes<&Memory>,
+) -> Result<bool> {
+    let extent = [to.size(), 1, 1];
+    target.offload(
+        [&Rows::packed(*to, extent), &Rows::packed(*from, extent)],
+        extent,
+    )
 }
 
 #[inline(never)]
@@ -41,6 +57,9 @@ pub(super) fn copy_region(
 ) -> Result<bool> {
     let reached = [target.try_use(&to.bytes), target.try_use(&from.bytes)];
     if reached == [true; 2] {
+        if target.offload([to, from], extent)? {
+            return Ok(false);
+        }
         let (to, from) = (to.region(), from.region());
         let transfer = Transfer::Region { to, from, extent };
         return target.first_tile().encode_transfer(transfer, post_sync);

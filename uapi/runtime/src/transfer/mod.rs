@@ -7,9 +7,12 @@
 //! | Whoever first sees work done | For timestamps, which the GPU does not wait for | `write_back` |
 //!
 //! The last two outlive the call that named the memory, and go through its one guard in `pageable`.
+//!
+//! `offload` is for memory that the engine does reach, where copy engines are faster.
 
 mod bytes;
 mod copy_queue;
+mod offload;
 mod operation;
 mod pageable;
 mod staging;
@@ -18,6 +21,7 @@ mod write_back;
 
 pub(crate) use bytes::{Bytes, Memory, Rows};
 pub(crate) use copy_queue::CopyQueue;
+pub(crate) use offload::{Offload, SMALLEST_OFFLOAD};
 pub(crate) use operation::{BoxCopy, HostChannel, HostOperation};
 pub(crate) use pageable::PageableGuard;
 pub(crate) use staging::{CopyEngine, Staging};

@@ -198,7 +198,11 @@ fn half_of(staging: &Bytes<Memory>, half: usize, extent: [u64; 3]) -> Result<Row
     Ok(Rows::packed(bytes, extent))
 }
 
-fn transfer(to: &Rows<&Memory>, from: &Rows<&Memory>, extent: [u64; 3]) -> Transfer<'static> {
+pub(super) fn transfer(
+    to: &Rows<&Memory>,
+    from: &Rows<&Memory>,
+    extent: [u64; 3],
+) -> Transfer<'static> {
     let (to, from) = (to.region(), from.region());
     match extent {
         [bytes, 1, 1] => Transfer::Copy {

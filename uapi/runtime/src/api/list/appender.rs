@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::program::KernelState;
 use crate::submit::{Ring, RingOptions, StampSupply};
 use crate::sync::{Counter, Point, Stamp};
-use crate::transfer::{CopyEngine, HostChannel, HostOperation, Memory, Staging};
+use crate::transfer::{CopyEngine, HostChannel, HostOperation, Memory, Offload, Rows, Staging};
 use crate::vm::ListBit;
 
 /// A ring on each of a device's tiles, with all that their appends need.
@@ -20,6 +20,7 @@ pub(super) struct Appender {
     pub tiles: Tiles<Ring>,
     pub staging: Staging,
     pub host: HostChannel,
+    offload: Offload,
     stamps: StampSupply,
     /// Last, since the context's end waits for the threads that the fields above release.
     pub identity: Identity,
@@ -33,22 +34,29 @@ impl Appender {
             options,
             ..
         } = identity;
-        let tiles = Tiles::new(identity.tiles().map(|(tile, launcher)| {
+        let ring_on = |tile| {
             let mut engines = member.device.engines(tile, options.class);
-            let ring = RingOptions {
+            RingOptions {
                 tile,
                 engine: (engines.nth(options.engine as usize)).expect("the engine was checked"),
                 priority: options.priority,
                 counter_start: options.counter_start,
                 placement: options.ring_placement,
-            };
-            let ring = Ring::start(context.space(), member, ring)?;
+            }
+        };
+        let tiles = Tiles::new(identity.tiles().map(|(tile, launcher)| {
+            let ring = Ring::start(context.space(), member, ring_on(tile))?;
             Ok(TileEncoder::new(ring, launcher))
         }))?;
         Ok(Self {
             tiles,
             staging: Staging::default(),
             host: context.host_channel(),
+            offload: Offload::new(
+                member,
+                ring_on(member.device.first_tile()),
+                options.offloads_copies(),
+            ),
             stamps: StampSupply::new(context.wrap_tracker().clone(), member),
             identity: identity.clone(),
         })
@@ -253,6 +261,11 @@ impl Target for Appender {
             }
         }
         Ok(())
+    }
+
+    fn offload(&mut self, to_and_from: [&Rows<&Memory>; 2], extent: [u64; 3]) -> Result<bool> {
+        let (ring, member) = (&mut self.tiles.first.output, &self.identity.member);
+        self.offload.copy(ring, member, to_and_from, extent)
     }
 
     #[inline]

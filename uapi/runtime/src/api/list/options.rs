@@ -16,6 +16,7 @@ pub struct ListOptions {
     pub(super) counter_start: u64,
     pub(super) ring_placement: RingPlacement,
     has_own_ring: bool,
+    has_copy_offload: bool,
 }
 
 impl ListOptions {
@@ -29,6 +30,7 @@ impl ListOptions {
             counter_start: 0,
             ring_placement: RingPlacement::SystemMemory,
             has_own_ring: false,
+            has_copy_offload: false,
         }
     }
 
@@ -65,6 +67,17 @@ impl ListOptions {
     pub const fn own_ring(mut self) -> Self {
         self.has_own_ring = true;
         self
+    }
+
+    /// Lets an in-order compute list hand large copies to or from host memory to a copy engine,
+    /// which leaves the Xe cores to other lists. An A770's lists ignore this.
+    pub const fn copy_offload(mut self) -> Self {
+        self.has_copy_offload = true;
+        self
+    }
+
+    pub(super) fn offloads_copies(&self) -> bool {
+        self.has_copy_offload && self.in_order
     }
 
     pub(super) fn shares_ring(&self) -> bool {
