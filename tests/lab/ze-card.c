@@ -4,10 +4,12 @@
 //
 // It measures nothing itself. Each round checks its results and prints `round SHAPE LAUNCHES`, and
 // the model's trace tells what those launches cost: the walkers of MEASURED_ITEMS work-items.
-// A round that waiting lists held up prints `held SHAPE LAUNCHES`, and is the shape's last.
+// A round that waiting lists held up prints `held SHAPE LAUNCHES`, and is the shape's last. A shape that
+// the driver does not offer on the card prints only `absent SHAPE`.
 //
 // A round is appended while a gate kernel runs, so the card finds it all waiting. The gate is no
 // event of the host's, since a driver may treat a list that waits for the host differently.
+#include "../../uapi/level-zero/include/ze_tilewright.h"
 #include "ze-common.h"
 #include <signal.h>
 #include <string.h>
@@ -26,10 +28,11 @@ static const ze_group_count_t ONE_GROUP = {1, 1, 1};
 
 enum event_kind { NO_EVENT, COUNTER, COUNTER_TIMED, POOL, POOL_TIMED, EVENT_KINDS };
 
+static ze_driver_handle_t driver;
 static ze_context_handle_t context;
 static ze_device_handle_t device;
 static ze_command_list_handle_t lists[LISTS], out_of_order;
-static ze_kernel_handle_t hold, take_turn;
+static ze_kernel_handle_t hold, take_turn, take_turns_in_waves;
 static ze_event_handle_t gate, from_host, events[EVENT_KINDS][MOST_LAUNCHES];
 static volatile uint32_t *gate_is_open;
 static uint32_t *counters, *staged, expected[MOST_LAUNCHES];
@@ -86,7 +89,6 @@ static ze_command_queue_desc_t compute_queue(void) {
 }
 
 static void open_device(const char *path) {
-    ze_driver_handle_t driver;
     uint32_t count = 1;
     ZE(zeInit(ZE_INIT_FLAG_GPU_ONLY));
     ZE(zeDriverGet(&count, &driver));
@@ -111,6 +113,7 @@ static void open_device(const char *path) {
     ze_module_handle_t module = load_module(context, device, path);
     hold = create_kernel(module, "hold", 1);
     take_turn = create_kernel(module, "take_turn", MEASURED_ITEMS);
+    take_turns_in_waves = create_kernel(module, "take_turns_in_waves", MEASURED_ITEMS);
     ZE(zeKernelSetArgumentValue(hold, 0, sizeof flag, &flag));
     ZE(zeKernelSetArgumentValue(take_turn, 0, sizeof counters, &counters));
 }
@@ -207,6 +210,40 @@ static bool cooperative(uint32_t count, ze_event_handle_t *signals) {
     return true;
 }
 
+static void *find_extension(const char *name) {
+    void *function;
+    return zeDriverGetExtensionFunctionAddress(driver, name, &function) == ZE_RESULT_SUCCESS ? function : NULL;
+}
+#define EXTENSION(name) ((name##_t)find_extension(#name))
+
+static bool has_reservation_sets(void) {
+    tilewright_reservation_limits_t limits = {0};
+    if (EXTENSION(tilewrightDeviceGetReservationLimits))
+        ZE(EXTENSION(tilewrightDeviceGetReservationLimits)(device, &limits));
+    return limits.maxKernels;
+}
+
+// One set, with a launch in each wave. A group takes all the local memory that it may, so a wave has
+// only one for each Xe core.
+static bool waves(uint32_t count, ze_event_handle_t *signals) {
+    ze_device_properties_t shape = {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
+    ze_device_compute_properties_t limits = {.stype = ZE_STRUCTURE_TYPE_DEVICE_COMPUTE_PROPERTIES};
+    ZE(zeDeviceGetProperties(device, &shape));
+    ZE(zeDeviceGetComputeProperties(device, &limits));
+    uint32_t cores = shape.numSlices * shape.numSubslicesPerSlice, groups = count * cores;
+    ZE(zeKernelSetArgumentValue(take_turns_in_waves, 0, sizeof counters, &counters));
+    ZE(zeKernelSetArgumentValue(take_turns_in_waves, 1, sizeof cores, &cores));
+    ZE(zeKernelSetArgumentValue(take_turns_in_waves, 2, limits.maxSharedLocalMemory, NULL));
+    tilewright_reservation_set_handle_t set;
+    ZE(EXTENSION(tilewrightReservationSetCreate)(device, TILEWRIGHT_CACHE_DOMAIN_ANY, &set));
+    ZE(EXTENSION(tilewrightReservationSetAddKernel)(set, take_turns_in_waves, 1, &groups));
+    close_gate();
+    ZE(EXTENSION(tilewrightCommandListAppendReservationSet)(lists[0], set, signals[0], 0, NULL));
+    ZE(EXTENSION(tilewrightReservationSetDestroy)(set));
+    expected[0] = count;
+    return true;
+}
+
 // The first round records, and each executes that recording once.
 static bool replay(uint32_t count, ze_event_handle_t *signals) {
     static ze_command_queue_handle_t queue;
@@ -246,6 +283,7 @@ static const struct shape {
     {"beside-waits", beside_waiting_lists, COUNTER},
     {"out-of-order", unordered, NO_EVENT},
     {"cooperative", cooperative, NO_EVENT},
+    {"waves", waves, NO_EVENT},
     {"replay", replay, NO_EVENT},
 };
 
@@ -284,6 +322,10 @@ static void run(const char *request) {
     while (strcmp(shape->name, name))
         if (++shape == SHAPES + LENGTH(SHAPES))
             FAIL("there is no shape %s", name);
+    if (shape->append == waves && !has_reservation_sets()) {
+        printf("absent %s\n", name);
+        return;
+    }
     for (uint32_t round = 0; round < rounds; round++)
         if (!run_round(shape, count))
             break;

@@ -32,7 +32,7 @@ pub struct Card {
     pub first_release_reads: f64,
 }
 
-/// The rounds of each shape, or none for a shape that waiting lists held up.
+/// The rounds of each shape that a driver offers on a card, or none if waiting lists held it up.
 pub type Rounds = HashMap<Shape, Vec<Round>>;
 
 /// Our driver, with no setting changed.
@@ -115,6 +115,10 @@ fn deal(
         "{} launches belong to no round",
         launches.len()
     );
-    ensure!(rounds.len() == shapes.len(), "a shape has no round");
+    let absent = log.lines().filter(|line| line.starts_with("absent "));
+    ensure!(
+        rounds.len() + absent.count() == shapes.len(),
+        "a shape has no round"
+    );
     Ok(rounds)
 }

@@ -12,6 +12,7 @@ const ALONE: Shape = Shape("counter", 1000);
 const BESIDE_WAITS: Shape = Shape("beside-waits", 1000);
 const OUT_OF_ORDER: Shape = Shape("out-of-order", 200);
 const COOPERATIVE: Shape = Shape("cooperative", 1000);
+const WAVES: Shape = Shape("waves", 1000);
 const REPLAY: Shape = Shape("replay", 200);
 const EVENTS: [(&str, Shape); 5] = [
     ("No event", Shape("no-event", 200)),
@@ -124,6 +125,9 @@ pub fn rows() -> Vec<Row> {
         Microseconds,
         Target::None,
     );
+    let waves = "1,000 waves of a reservation set";
+    row(waves, "pauses", WAVES, Pauses, AtMost(0.0));
+    row(waves, "µs a wave", WAVES, Microseconds, Target::None);
     for (work, shape, target) in [
         ("Replay", REPLAY, AtMost(0.0)),
         ("Backlog", ALONE, HalfOfFirstRelease),
@@ -165,6 +169,9 @@ impl Row {
     }
 
     pub fn cell(&self, rounds: &Rounds) -> String {
+        if !rounds.contains_key(&self.shape) {
+            return "not offered".into();
+        }
         match self.measure(rounds) {
             Some(figure) => format!("{figure:.*}", self.decimals()),
             None => "held up".into(),
@@ -196,8 +203,12 @@ impl Row {
             Target::NoMoreThanIntel => "no more than Intel's".into(),
             Target::HalfOfFirstRelease => "half of the first release's".into(),
         };
+        let offers = |column: &&Column| column.ours.contains_key(&self.shape);
+        if !columns.iter().any(|column| offers(&column)) {
+            return format!("{target}: not measured");
+        }
         let mut missed = Vec::new();
-        for column in columns {
+        for column in columns.iter().filter(offers) {
             match self.is_met(column) {
                 None => return format!("{target}: not compared"),
                 Some(false) => missed.push(column.card.name),
