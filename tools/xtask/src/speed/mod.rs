@@ -8,6 +8,7 @@ mod rows;
 mod stream;
 mod sycl;
 mod tables;
+mod waits;
 
 use std::path::{Path, PathBuf};
 
@@ -29,7 +30,7 @@ pub struct Options {
     /// Make our counts the new baseline
     #[arg(long)]
     record: bool,
-    /// Measure only these rows, and leave out the daemon and the card's side
+    /// Measure only these rows, and leave out the daemon, host waits and the card's side
     #[arg(long, value_name = "ROWS", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.key)))]
     only: Vec<String>,
@@ -43,6 +44,9 @@ pub struct Options {
     /// Only count what shapes of work cost the card; with --ours, only on our driver
     #[arg(long, conflicts_with_all = ["record", "only", "sycl"])]
     card_side: bool,
+    /// Only time how late host waits end, on both drivers
+    #[arg(long, conflicts_with_all = ["ours", "record", "only", "cards", "sycl", "card_side"])]
+    waits: bool,
 }
 
 impl Options {
@@ -74,6 +78,9 @@ pub fn run(options: &Options) -> Result<()> {
             .cards()
             .try_for_each(|card| program.compare(&library, card));
     }
+    if options.waits {
+        return waits::compare(&library);
+    }
     let names: Vec<&str> = options.cards().map(|card| card.name).collect();
     if options.card_side {
         return card::run(&library, &names, !options.ours);
@@ -96,6 +103,7 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     if !options.ours && options.only.is_empty() {
+        waits::compare(&library)?;
         card::run(&library, &names, true)?;
     }
     match options.record {
