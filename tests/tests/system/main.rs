@@ -32,6 +32,7 @@ mod reservation_sets;
 mod reuse;
 mod root_groups;
 mod shared_rings;
+mod small_copies;
 mod tags;
 mod timing;
 mod transfers;

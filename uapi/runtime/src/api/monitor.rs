@@ -1,6 +1,6 @@
 //! The monitor thread, which does for a context what must not wait for the program's next call.
 //!
-//! It shuts a lost context down, flushes timestamps to pageable memory, finishes deferred frees,
+//! It shuts a lost context down, flushes write-back to pageable memory, finishes deferred frees,
 //! and keeps track of the clocks' wraps.
 
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::sync::WrapTracker;
 use crate::transfer::{HostWorkers, WriteBack, spawn};
 use crate::vm::Space;
 
-/// How often it flushes, while there has been a timestamp within the last [`PERIOD`].
+/// How often it flushes, while there has been a deferred write within the last [`PERIOD`].
 const FLUSH_PERIOD: Duration = Duration::from_millis(2);
 /// How often it does the rest.
 const PERIOD: Duration = Duration::from_secs(1);
@@ -30,8 +30,8 @@ pub(super) struct Monitored {
 impl Monitored {
     /// Returns when `stop` is set, or the context is lost.
     fn watch(&self, stop: &AtomicBool) -> Result<()> {
-        let (mut due, mut timestamps) = (Instant::now() + PERIOD, 0);
-        let mut had_timestamps = false;
+        let (mut due, mut writes) = (Instant::now() + PERIOD, 0);
+        let mut had_writes = false;
         while !stop.load(Ordering::Acquire) {
             self.space.health.check()?;
             self.write_back.flush();
@@ -41,12 +41,12 @@ impl Monitored {
                 self.workers.join_finished();
                 // A clock that cannot be read now is tried again, and a loss is found above.
                 let _ = self.wrap_tracker.scan(&self.space);
-                had_timestamps = std::mem::replace(&mut timestamps, total) != total;
+                had_writes = std::mem::replace(&mut writes, total) != total;
                 due = Instant::now() + PERIOD;
             }
-            // Waking a parked thread is a system call, which a list that keeps taking timestamps
+            // Waking a parked thread is a system call, which a list that keeps deferring writes
             // must not pay. So the thread does not park then.
-            match had_timestamps || timestamps != total || !self.write_back.is_empty() {
+            match had_writes || writes != total || !self.write_back.is_empty() {
                 true => thread::sleep(FLUSH_PERIOD),
                 false => thread::park_timeout(due.saturating_duration_since(Instant::now())),
             }

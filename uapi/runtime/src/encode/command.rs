@@ -73,6 +73,12 @@ pub(crate) trait Target {
         Ok(false)
     }
 
+    /// Writes a copy with no host operation, though the engine reaches just one side. Returns
+    /// whether it writes `post_sync`'s value; or none, with nothing done, if it cannot.
+    fn try_small_copy(&mut self, _: [&Bytes<&Memory>; 2], _: PostSync) -> Result<Option<bool>> {
+        Ok(None)
+    }
+
     #[inline(always)]
     fn first_tile(&mut self) -> &mut TileEncoder<Self::Output> {
         &mut self.tiles().first

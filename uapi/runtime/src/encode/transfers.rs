@@ -29,6 +29,11 @@ pub(super) fn copy(
         let transfer = Transfer::Copy { to, from, bytes };
         return target.first_tile().encode_transfer(transfer, post_sync);
     }
+    if reached != [false; 2]
+        && let Some(has_signalled) = target.try_small_copy([to, from], post_sync)?
+    {
+        return Ok(has_signalled);
+    }
     let extent = [bytes, 1, 1];
     let [to, from] = [to, from].map(|side| Rows::packed(*side, extent));
     copy_with_host(target, &to, &from, extent, reached).map(|()| false)

@@ -2,9 +2,9 @@
 //!
 //! | Who copies | When | Module |
 //! |---|---|---|
-//! | The calling thread | The bytes are borrowed for the call | `staging`, `copy_queue` |
+//! | The calling thread | The bytes are borrowed for the call, or few and final | `staging`, `copy_queue` |
 //! | A list's host worker | In the list's order | `worker`, `operation` |
-//! | Whoever first sees work done | For timestamps, which the GPU does not wait for | `write_back` |
+//! | Whoever first sees work done | For timestamps and small copies, which the GPU does not wait for | `write_back` |
 //!
 //! The last two outlive the call that named the memory, and go through its one guard in `pageable`.
 //!

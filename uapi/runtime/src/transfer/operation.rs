@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
-use super::bytes::{Bytes, Memory, Rows};
-use super::staging::{CopyEngine, PIECE};
+use tilewright_ring::PostSync;
 
+use super::bytes::{Bytes, Memory, Rows};
+use super::staging::{CopyEngine, PIECE, Staging};
 use super::worker::{Action, HostWorker, HostWorkers, Task};
-use super::write_back::{PendingStamps, WriteBack};
+use super::write_back::{PendingWrites, WriteBack};
 use crate::error::Result;
 use crate::submit::{Ring, Transfer};
+
+/// The largest copy of pageable memory that may do without the worker. The thread that copies its
+/// bytes instead is the program's, and spends less on this many than a wake-up takes.
+const SMALL_COPY: u64 = 64 << 10;
 
 /// Something that the host does after a list's work so far, and before its later work.
 #[derive(Clone)]
@@ -41,7 +46,9 @@ pub(crate) struct HostChannel {
     worker: Option<HostWorker>,
     /// Two pieces, so that the host and the GPU can each work on one.
     staging: Option<Memory>,
-    stamps: Option<PendingStamps>,
+    writes: Option<PendingWrites>,
+    /// The section of the last small copy whose source was staged at once.
+    last_upload: Option<u64>,
 }
 
 impl HostChannel {
@@ -51,7 +58,8 @@ impl HostChannel {
             write_back,
             worker: None,
             staging: None,
-            stamps: None,
+            writes: None,
+            last_upload: None,
         }
     }
 
@@ -135,16 +143,53 @@ impl HostChannel {
 
     #[inline]
     fn timestamp(&mut self, ring: &mut Ring, to: &Bytes<Memory>) -> Result<()> {
-        if to.memory().is_none() {
-            let stamps = match &mut self.stamps {
-                Some(stamps) => stamps,
-                none => none.insert(self.write_back.open(ring)?),
-            };
-            if stamps.try_defer(ring, to)? {
-                return Ok(());
-            }
+        if to.memory().is_none() && self.writes(ring)?.try_defer(ring, to)? {
+            return Ok(());
         }
         self.timestamp_through_worker(ring, to)
+    }
+
+    #[inline(always)]
+    fn writes(&mut self, ring: &mut Ring) -> Result<&mut PendingWrites> {
+        Ok(match &mut self.writes {
+            Some(writes) => writes,
+            none => none.insert(self.write_back.open(ring)?),
+        })
+    }
+
+    /// Writes a small copy that needs no worker, of which the engine reaches just one side. Returns
+    /// whether it writes `post_sync`'s value; or none, with nothing done, if it is no such copy.
+    pub fn try_small_copy(
+        &mut self,
+        engine: &mut impl CopyEngine,
+        staging: &mut Staging,
+        [to, from]: [&Bytes<&Memory>; 2],
+        post_sync: PostSync,
+    ) -> Result<Option<bool>> {
+        if !(1..=SMALL_COPY).contains(&to.size()) {
+            Ok(None)
+        } else if to.memory().is_none() {
+            (self.writes(engine.ring())?).try_defer_copy(engine, to, from.address(), post_sync)
+        } else if from.memory().is_none() && self.is_at_its_turn(engine.ring()) {
+            self.write_back.flush();
+            let has_signalled = staging.upload_piece(engine, to.address(), from, post_sync)?;
+            // The section must not be taken back, and then be given to other work.
+            engine.ring().is_append_partial = true;
+            self.last_upload = Some(engine.ring().section());
+            Ok(Some(has_signalled))
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// Whether a copy that is written now finds its pageable source as a flush leaves it.
+    ///
+    /// Any unfinished wait or work might come before a change of the source: even a kernel can wait
+    /// for the host. Only earlier uploads of this kind cannot.
+    fn is_at_its_turn(&self, ring: &mut Ring) -> bool {
+        let (last_wait, released) = (ring.backlog().last_wait(), ring.released());
+        last_wait <= released
+            && (self.last_upload == Some(released) || ring.counter.slots().has_reached(released))
     }
 
     #[inline(never)]

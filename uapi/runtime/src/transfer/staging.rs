@@ -5,6 +5,7 @@
 
 use tilewright_ring::{GpuAddress, PostSync};
 
+use super::bytes::{Bytes, Memory};
 use super::pageable::copy_shared;
 use crate::error::Result;
 use crate::status::WaitPolicy;
@@ -67,6 +68,25 @@ impl Staging {
             })?;
         }
         Ok(())
+    }
+
+    /// Takes a copy of `from`, which has at most [`PIECE`] bytes of host memory, and writes their
+    /// move to `to`. Returns whether that writes `post_sync`'s value.
+    #[inline]
+    pub fn upload_piece(
+        &mut self,
+        engine: &mut impl CopyEngine,
+        to: GpuAddress,
+        from: &Bytes<&Memory>,
+        post_sync: PostSync,
+    ) -> Result<bool> {
+        let bytes = from.size();
+        assert!(bytes <= PIECE as u64 && !from.is_vram());
+        let room = self.room(engine.ring(), bytes as usize)?;
+        // SAFETY: the room is ours, and the bytes are valid during the call that names them.
+        unsafe { copy_shared(pointer(room), pointer(from.address()), bytes as usize) };
+        let from = room;
+        engine.transfer(Transfer::Copy { to, from, bytes }, post_sync)
     }
 
     /// Fills `bytes` from `from`, after the ring's earlier work.

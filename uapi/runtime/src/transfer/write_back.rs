@@ -1,30 +1,34 @@
-//! Deferred write-back: timestamps on their way to pageable memory, which the GPU cannot write.
+//! Deferred write-back: timestamps and small copies on their way to pageable memory, which the GPU
+//! cannot write.
 //!
 //! The GPU writes each into a pinned slot, and goes on. Before any call reports that any work is
 //! done, and before any host operation, the host *flushes* all whose sections are done, since that
 //! work may have waited for them. The monitor thread flushes too, for a program that watches its
 //! memory and makes no call.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use tilewright_fork::sync::Mutex;
-use tilewright_ring::{GpuAddress, epoch};
+use tilewright_ring::{GpuAddress, PostSync, epoch};
 
 use super::bytes::{Bytes, Memory};
 use super::pageable::PageableGuard;
+use super::staging::CopyEngine;
 use crate::error::Result;
 use crate::status::{Health, PageableWriter};
-use crate::submit::Ring;
+use crate::submit::{Ring, Transfer};
 use crate::sync::{Counter, Stamp};
-use crate::vm::{Allocation, Place};
+use crate::vm::{Allocation, HOST_LINE, Place};
 
-/// The most timestamps that one list has pending.
+/// The most writes that one ring has pending.
 const SLOTS: usize = 16 << 10;
+/// The room for the bytes of one ring's pending copies.
+const STAGED_BYTES: u64 = 256 << 10;
 
 /// One context's pending writes, and the guard that they go through.
 pub(crate) struct WriteBack {
-    /// The number of timestamps and mirrored points.
+    /// The number of writes and mirrored points.
     pending: AtomicUsize,
     /// Orders the appends of all lists.
     tickets: AtomicU64,
@@ -38,41 +42,51 @@ pub(crate) struct WriteBack {
 
 #[derive(Default)]
 struct Lists {
-    queues: Vec<Arc<StampQueue>>,
+    queues: Vec<Arc<WriteQueue>>,
     /// Exported points whose counter's mirror is still behind.
     mirrored: Vec<(Arc<Counter>, u64)>,
     /// Kept only for its capacity.
     due: Vec<Due>,
 }
 
-/// One list's timestamps that are not yet copied to pageable memory. The list pushes without a
+/// One list's writes that are not yet copied to pageable memory. The list pushes without a
 /// lock; popping needs [`WriteBack::lists`].
-struct StampQueue {
+struct WriteQueue {
     counter: Arc<Counter>,
+    /// Each write's timestamp. That of a copy only orders it among the others.
     slots: Allocation,
     entries: Box<[Entry]>,
     pushed: AtomicUsize,
     popped: AtomicUsize,
+    /// A circular buffer for the bytes of copies. Positions in it count on past its end.
+    staged: OnceLock<Allocation>,
+    /// The position up to which those are written back.
+    staged_tail: AtomicU64,
 }
 
 #[derive(Default)]
 struct Entry {
     /// The slot is written once the list's counter has reached this.
     section: AtomicU64,
-    /// The exposed address of the program's eight bytes.
+    /// The exposed address of the program's bytes.
     to: AtomicUsize,
     ticket: AtomicU64,
+    /// For a copy, its size and its position in [`WriteQueue::staged`]. A timestamp has size zero.
+    size: AtomicU64,
+    position: AtomicU64,
 }
 
-/// A timestamp that the GPU has written.
+/// An [`Entry`] whose bytes the GPU has written.
 struct Due {
     queue: usize,
     ticket: u64,
     to: usize,
     ticks: u64,
+    size: u64,
+    position: u64,
 }
 
-impl StampQueue {
+impl WriteQueue {
     fn slot(&self, index: usize) -> GpuAddress {
         self.slots.address() + (index % SLOTS) as u64 * Stamp::WORD_STRIDE
     }
@@ -94,6 +108,8 @@ impl StampQueue {
                 to: entry.to.load(Ordering::Relaxed),
                 // SAFETY: the slot lies in `slots`, and the GPU is done with it.
                 ticks: unsafe { slot.read_volatile() },
+                size: entry.size.load(Ordering::Relaxed),
+                position: entry.position.load(Ordering::Relaxed),
             };
             self.popped.store(index + 1, Ordering::Release);
             due
@@ -128,25 +144,34 @@ impl Lists {
         });
     }
 
-    /// Writes the timestamps that are due, and returns how many there were.
+    /// Writes what is due, and returns how many writes there were.
     fn write_due(&mut self, guard: &PageableGuard) -> usize {
         self.collect_due();
-        let count = self.due.len();
-        for Due { to, ticks, .. } in self.due.drain(..) {
-            let (to, bytes) = (
-                std::ptr::with_exposed_provenance_mut(to),
-                ticks.to_ne_bytes(),
-            );
+        for due in &self.due {
+            let (from, size) = match self.queues[due.queue].staged.get() {
+                Some(staged) if due.size > 0 => {
+                    let offset = (due.position % STAGED_BYTES) as usize;
+                    let from = staged.pointer().wrapping_add(offset);
+                    (from.cast_const(), due.size as usize)
+                }
+                _ => ((&raw const due.ticks).cast(), size_of::<u64>()),
+            };
             // SAFETY: the program keeps the bytes until it hears that the work is done, which is
-            // after this, or until the guard is closed. Then there is nothing left to do.
-            let _ = unsafe { guard.copy(to, bytes.as_ptr(), bytes.len()) };
+            // after this, or until the guard is closed. Then there is nothing left to do. Staged
+            // bytes are not reused until the tail has passed them, below.
+            let _ =
+                unsafe { guard.copy(std::ptr::with_exposed_provenance_mut(due.to), from, size) };
         }
-        count
+        for due in self.due.iter().filter(|due| due.size > 0) {
+            let tail = &self.queues[due.queue].staged_tail;
+            tail.fetch_max(due.position + room_for(due.size), Ordering::Release);
+        }
+        self.due.drain(..).count()
     }
 
     /// Takes out the empty queues whose lists are gone.
-    fn take_closed(&mut self) -> Vec<Arc<StampQueue>> {
-        let is_closed = |it: &mut Arc<StampQueue>| Arc::strong_count(it) == 1 && it.is_empty();
+    fn take_closed(&mut self) -> Vec<Arc<WriteQueue>> {
+        let is_closed = |it: &mut Arc<WriteQueue>| Arc::strong_count(it) == 1 && it.is_empty();
         self.queues.extract_if(.., is_closed).collect()
     }
 }
@@ -174,7 +199,7 @@ impl WriteBack {
         self.pending.load(Ordering::Acquire) == 0
     }
 
-    /// How many timestamps there have been.
+    /// How many writes there have been.
     pub fn total(&self) -> u64 {
         self.tickets.load(Ordering::Relaxed)
     }
@@ -212,27 +237,30 @@ impl WriteBack {
         }
     }
 
-    /// Makes the queue of `ring`'s timestamps.
+    /// Makes the queue of `ring`'s writes.
     #[cold]
-    pub(super) fn open(self: &Arc<Self>, ring: &mut Ring) -> Result<PendingStamps> {
+    pub(super) fn open(self: &Arc<Self>, ring: &mut Ring) -> Result<PendingWrites> {
         let (space, stride) = (ring.commands.space(), Stamp::WORD_STRIDE);
-        let queue = Arc::new(StampQueue {
+        let queue = Arc::new(WriteQueue {
             counter: ring.counter.clone(),
             slots: Allocation::new(space, Place::Signalling, SLOTS as u64 * stride, stride)?,
             entries: (0..SLOTS).map(|_| Entry::default()).collect(),
             pushed: AtomicUsize::new(0),
             popped: AtomicUsize::new(0),
+            staged: OnceLock::new(),
+            staged_tail: AtomicU64::new(0),
         });
         ring.commands.uses(&queue.slots);
         self.lists.lock().queues.push(queue.clone());
-        Ok(PendingStamps {
+        Ok(PendingWrites {
             queue: Some(queue),
             write_back: self.clone(),
+            staged_head: 0,
         })
     }
 
     /// Call this before another context can see any work of this one end. An importer's calls flush
-    /// nothing here, so from now on lists wait for their timestamps to be written.
+    /// nothing here, so from now on lists wait until their bytes are written.
     pub fn start_sharing(&self) {
         self.is_shared.store(true, Ordering::SeqCst);
     }
@@ -277,43 +305,111 @@ impl PageableWriter for WriteBack {
     }
 }
 
-/// A list's end of its queue of timestamps.
-pub(super) struct PendingStamps {
-    /// None only as this is dropped.
-    queue: Option<Arc<StampQueue>>,
-    write_back: Arc<WriteBack>,
+/// No two copies share a cache line.
+fn room_for(size: u64) -> u64 {
+    size.next_multiple_of(HOST_LINE)
 }
 
-impl PendingStamps {
+/// A list's end of its queue of writes.
+pub(super) struct PendingWrites {
+    /// None only as this is dropped.
+    queue: Option<Arc<WriteQueue>>,
+    write_back: Arc<WriteBack>,
+    /// The next position in [`WriteQueue::staged`].
+    staged_head: u64,
+}
+
+impl PendingWrites {
+    /// The queue and its next index, unless the list must wait for its next write instead.
+    #[inline(always)]
+    fn next_entry(&self) -> Option<(&WriteQueue, usize)> {
+        let queue = self.queue.as_ref()?;
+        let index = queue.pushed.load(Ordering::Relaxed);
+        let is_full = index - queue.popped.load(Ordering::Acquire) == SLOTS;
+        (!is_full && !self.write_back.is_shared.load(Ordering::SeqCst)).then_some((queue, index))
+    }
+
+    /// Makes the entry at `index` due with the open section, which must write its value already.
+    #[inline(always)]
+    fn push(&self, queue: &WriteQueue, index: usize, ring: &Ring, to: GpuAddress, size: u64) {
+        let entry = &queue.entries[index % SLOTS];
+        let ticket = self.write_back.tickets.fetch_add(1, Ordering::Relaxed);
+        entry.section.store(ring.section(), Ordering::Relaxed);
+        entry.to.store(to.0 as usize, Ordering::Relaxed);
+        entry.ticket.store(ticket, Ordering::Relaxed);
+        entry.size.store(size, Ordering::Relaxed);
+        self.write_back.add_pending();
+        queue.pushed.store(index + 1, Ordering::Release);
+    }
+
     /// Has `ring` take the time, for a later flush to the eight pageable bytes `to`. Returns false,
     /// and does nothing, if the list must wait for this write instead.
     #[inline]
     pub fn try_defer(&mut self, ring: &mut Ring, to: &Bytes<Memory>) -> Result<bool> {
-        let (Some(queue), write_back) = (&self.queue, &self.write_back) else {
+        let is_word = to.size() == size_of::<u64>() as u64;
+        let Some((queue, index)) = self.next_entry().filter(|_| is_word) else {
             return Ok(false);
         };
-        let index = queue.pushed.load(Ordering::Relaxed);
-        if index - queue.popped.load(Ordering::Acquire) == SLOTS
-            || write_back.is_shared.load(Ordering::SeqCst)
-            || to.size() != size_of::<u64>() as u64
-        {
-            return Ok(false);
-        }
         // It gets a section of its own, so that it is due before any event's word is written.
         ring.commands.timestamp(queue.slot(index))?;
         ring.signal_unless(false)?;
-        let entry = &queue.entries[index % SLOTS];
-        let ticket = write_back.tickets.fetch_add(1, Ordering::Relaxed);
-        entry.section.store(ring.section(), Ordering::Relaxed);
-        entry.to.store(to.address().0 as usize, Ordering::Relaxed);
-        entry.ticket.store(ticket, Ordering::Relaxed);
-        write_back.add_pending();
-        queue.pushed.store(index + 1, Ordering::Release);
+        self.push(queue, index, ring, to.address(), 0);
         ring.release_part(true).map(|_| true)
+    }
+
+    /// Has `engine` stage the bytes at `from`, for a later flush to the pageable bytes `to`, of
+    /// which there are some. Returns whether that writes `post_sync`'s value; or none, with nothing
+    /// done, if the list must wait for this write instead.
+    #[inline]
+    pub fn try_defer_copy(
+        &mut self,
+        engine: &mut impl CopyEngine,
+        to: &Bytes<&Memory>,
+        from: GpuAddress,
+        post_sync: PostSync,
+    ) -> Result<Option<bool>> {
+        let Some((queue, index)) = self.next_entry() else {
+            return Ok(None);
+        };
+        let (bytes, room) = (to.size(), room_for(to.size()));
+        let position = match self.staged_head % STAGED_BYTES + room <= STAGED_BYTES {
+            true => self.staged_head,
+            false => self.staged_head.next_multiple_of(STAGED_BYTES),
+        };
+        if position + room - queue.staged_tail.load(Ordering::Acquire) > STAGED_BYTES {
+            return Ok(None);
+        }
+        let commands = &mut engine.ring().commands;
+        let staged = match queue.staged.get() {
+            Some(staged) => staged,
+            None => {
+                let new = Allocation::new(commands.space(), Place::Host, STAGED_BYTES, HOST_LINE)?;
+                commands.uses(&new);
+                queue.staged.get_or_init(|| new)
+            }
+        };
+        commands.timestamp(queue.slot(index))?;
+        let transfer = Transfer::Copy {
+            to: staged.address() + position % STAGED_BYTES,
+            from,
+            bytes,
+        };
+        engine.transfer(transfer, PostSync::None)?;
+        let ring = engine.ring();
+        ring.signal_unless(false)?;
+        (queue.entries[index % SLOTS].position).store(position, Ordering::Relaxed);
+        self.push(queue, index, ring, to.address(), bytes);
+        self.staged_head = position + room;
+        ring.is_append_partial = true;
+        // As with a timestamp, it must be due before any event's own word is written.
+        match post_sync == ring.post_sync() {
+            true => Ok(Some(true)),
+            false => ring.release_part(true).map(|_| Some(false)),
+        }
     }
 }
 
-impl Drop for PendingStamps {
+impl Drop for PendingWrites {
     fn drop(&mut self) {
         if !self.write_back.health.is_forked() {
             self.queue = None;

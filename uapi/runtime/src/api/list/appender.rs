@@ -12,7 +12,9 @@ use crate::error::{Error, Result};
 use crate::program::KernelState;
 use crate::submit::{Ring, RingOptions, StampSupply};
 use crate::sync::{Counter, Point, Stamp};
-use crate::transfer::{CopyEngine, HostChannel, HostOperation, Memory, Offload, Rows, Staging};
+use crate::transfer::{
+    Bytes, CopyEngine, HostChannel, HostOperation, Memory, Offload, Rows, Staging,
+};
 use crate::vm::ListBit;
 
 /// A ring on each of a device's tiles, with all that their appends need.
@@ -266,6 +268,15 @@ impl Target for Appender {
     fn offload(&mut self, to_and_from: [&Rows<&Memory>; 2], extent: [u64; 3]) -> Result<bool> {
         let (ring, member) = (&mut self.tiles.first.output, &self.identity.member);
         self.offload.copy(ring, member, to_and_from, extent)
+    }
+
+    #[inline(never)]
+    fn try_small_copy(
+        &mut self,
+        sides: [&Bytes<&Memory>; 2],
+        post_sync: PostSync,
+    ) -> Result<Option<bool>> {
+        (self.host).try_small_copy(&mut self.tiles.first, &mut self.staging, sides, post_sync)
     }
 
     #[inline]
