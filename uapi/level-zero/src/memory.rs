@@ -1,7 +1,7 @@
 //! Host, device and shared memory: allocating, freeing, sharing, and questions about it.
 
 use tilewright_runtime::platform::{
-    FreePolicy, MemoryKind, Origin, check_not_null, handle_of_descriptor,
+    Allocation, FreePolicy, MemoryKind, Origin, check_not_null, handle_of_descriptor,
 };
 use tilewright_runtime::zerocopy::transmute;
 
@@ -23,10 +23,7 @@ fn allocate(
     type RelaxedExp = ze_relaxed_allocation_limits_exp_desc_t;
     type RelaxedExt = ze_relaxed_allocation_limits_ext_desc_t;
     pointer.set(std::ptr::null_mut())?;
-    let device = match device.optional()? {
-        Some(_) => Some(&context.member(device)?.runtime),
-        None => None,
-    };
+    let device = device.optional()?.map(|device| &device.runtime);
     let mut is_relaxed = false;
     for chain in extensions {
         chain.allow_only(&[
@@ -131,18 +128,19 @@ pub extern "C" fn zeMemGetAllocProperties(
         let (context, _) = (context.get()?, properties.address()?);
         check_not_null(pointer)?;
         properties.allow_no_extensions()?;
-        let Some(found) = context.platform.find(pointer) else {
+        let describe = |it: &Allocation| (it.kind, it.device, it.id, it.page_size);
+        let Some((kind, owner, id, page_size)) = context.platform.find(pointer, describe) else {
             device.set_if_wanted(RawHandle::NULL);
             return properties.fill(|to| to.type_ = ZE_MEMORY_TYPE_UNKNOWN);
         };
-        device.set_if_wanted(Device::handle_of(found.device.as_ref())?);
+        device.set_if_wanted(Device::handle_of(owner)?);
         properties.fill(|to| {
-            to.type_ = match found.kind {
+            to.type_ = match kind {
                 MemoryKind::Host => ZE_MEMORY_TYPE_HOST,
                 MemoryKind::Device => ZE_MEMORY_TYPE_DEVICE,
                 MemoryKind::Shared => ZE_MEMORY_TYPE_SHARED,
             };
-            (to.id, to.pageSize) = (found.id, found.buffer.page_size());
+            (to.id, to.pageSize) = (id, page_size.into());
         })
     })
 }
@@ -156,12 +154,13 @@ pub extern "C" fn zeMemGetAddressRange(
     call(|| {
         let context = context.get()?;
         check_not_null(pointer)?;
-        let found = context.platform.find(pointer).ok_or_else(|| {
+        let range = |it: &Allocation| (it.buffer.as_ptr(), it.buffer.size());
+        let (start, bytes) = context.platform.find(pointer, range).ok_or_else(|| {
             let why = format_args!("{pointer:p} lies in no allocation");
             fail(ZE_RESULT_ERROR_ADDRESS_NOT_FOUND, why)
         })?;
-        base.set_if_wanted(found.buffer.as_ptr());
-        size.set_if_wanted(found.buffer.size() as usize);
+        base.set_if_wanted(start);
+        size.set_if_wanted(bytes as usize);
         Ok(())
     })
 }

@@ -22,8 +22,12 @@ object!(Device: _ze_device_handle_t, _zes_mem_handle_t);
 
 impl Device {
     /// The objects for [`Platform::all_devices`], in the same order.
+    #[inline]
     fn all() -> Result<&'static [Shared<Self>]> {
         static DEVICES: OnceLock<Vec<Shared<Device>>> = OnceLock::new();
+        if let Some(all) = DEVICES.get() {
+            return Ok(all);
+        }
         let devices = Platform::get()?.all_devices().iter().cloned();
         Ok(DEVICES.get_or_init(|| {
             devices
@@ -38,6 +42,7 @@ impl Device {
     }
 
     /// The handle of `device`, which is null if there is none.
+    #[inline]
     pub fn handle_of(device: Option<&rt::Device>) -> Result<RawHandle<Self>> {
         let found = Self::all()?.iter().find(|it| Some(&it.runtime) == device);
         Ok(found.map_or(RawHandle::NULL, Shared::handle))

@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tilewright_protocol::{Access, Mapping};
 use tilewright_ring::GpuAddress;
+use triomphe::Arc;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::context::Context;
@@ -30,8 +30,8 @@ struct Inner {
     memory: Memory,
     address: GpuAddress,
     size: u64,
-    /// None for host memory.
-    owner: Option<Member>,
+    /// The [index](Member::index) of its device. None for host memory.
+    owner: Option<usize>,
     is_exported: AtomicBool,
     context: Context,
 }
@@ -64,7 +64,7 @@ impl Context {
         alignment: u64,
     ) -> Result<Buffer> {
         let owner = device.map(|device| self.member(device)).transpose()?;
-        device.map_or(Ok(()), |device| check_fits(device, size))?;
+        owner.map_or(Ok(()), |owner| check_fits(owner, size))?;
         let place = owner.map_or(Place::Host, |owner| Place::Device(owner.vram));
         let allocation = Allocation::new(self.space(), place, size, alignment)?;
         Ok(self.buffer(allocation, size, owner))
@@ -74,7 +74,7 @@ impl Context {
     /// [export](Buffer::export). A page has 64 KiB.
     pub fn shareable_buffer(&self, device: &Device, size: u64) -> Result<Buffer> {
         let owner = self.member(device)?;
-        check_fits(device, size)?;
+        check_fits(owner, size)?;
         let (place, page) = (Place::Device(owner.vram), Mapping::DEVICE_PAGE);
         let allocation = Allocation::new(self.space(), place, size.max(page), page)?;
         Ok(self.buffer(allocation, size, Some(owner)))
@@ -106,8 +106,8 @@ impl Context {
             None => Memory::on_host(allocation),
             Some(owner) => Memory {
                 allocation,
-                users: self.members().users_of(owner),
-                peers: self.members().peers_of(owner),
+                users: owner.users,
+                peers: owner.peers,
                 copy_queue: Some(self.copy_queue(owner).clone()),
             },
         };
@@ -115,19 +115,21 @@ impl Context {
             address: memory.allocation.address(),
             memory,
             size,
-            owner: owner.cloned(),
+            owner: owner.map(Member::index),
             is_exported: AtomicBool::new(false),
             context: self.clone(),
         }))
     }
 }
 
-fn check_fits(device: &Device, size: u64) -> Result<()> {
+#[inline]
+fn check_fits(owner: &Member, size: u64) -> Result<()> {
     ensure!(
-        size <= device.memory_bytes(),
+        size <= owner.memory_bytes,
         OutOfDeviceMemory,
-        "out of device memory: {size} bytes were asked for, and {device} has {} in all",
-        device.memory_bytes()
+        "out of device memory: {size} bytes were asked for, and {} has {} in all",
+        owner.device,
+        owner.memory_bytes
     );
     Ok(())
 }
@@ -147,13 +149,18 @@ impl Buffer {
     }
 
     /// The size of the pages that map it.
+    #[inline]
     pub fn page_size(&self) -> u64 {
         self.memory().allocation.page_size()
     }
 
     /// The device whose VRAM holds it, or none for a host buffer.
     pub fn device(&self) -> Option<&Device> {
-        self.0.owner.as_ref().map(|owner| &owner.device)
+        self.owner().map(|owner| &owner.device)
+    }
+
+    fn owner(&self) -> Option<&Member> {
+        Some(self.context().members().get(self.0.owner?))
     }
 
     /// The context that it belongs to.
@@ -186,7 +193,7 @@ impl Buffer {
     /// only for the same user.
     pub fn export(&self) -> Result<IpcHandle> {
         self.context().status()?;
-        let Some(owner) = &self.0.owner else {
+        let Some(owner) = self.owner() else {
             return Err(ErrorKind::Unsupported.because("only buffers in VRAM can be exported"));
         };
         let exported = self
@@ -195,6 +202,12 @@ impl Buffer {
             .export(owner.vram.card, Access::ReadWrite)?;
         self.0.is_exported.store(true, Ordering::Relaxed);
         Ok(IpcHandle::of_buffer(exported, self.size()))
+    }
+
+    /// Whether it has ever had a [handle](Self::export).
+    #[inline]
+    pub(crate) fn was_exported(&self) -> bool {
+        self.0.is_exported.load(Ordering::Relaxed)
     }
 
     /// Ends its [handle](Self::export) now. Imports that are open stay, and a later export gives a

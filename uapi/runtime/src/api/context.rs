@@ -174,7 +174,7 @@ impl Context {
 
     /// For blocking copies to or from `member`'s VRAM.
     pub(super) fn copy_queue(&self, member: &Member) -> &Arc<CopyQueue> {
-        &self.0.copy_queues[member.bit.0.trailing_zeros() as usize]
+        &self.0.copy_queues[member.index()]
     }
 }
 

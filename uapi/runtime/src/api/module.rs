@@ -50,9 +50,8 @@ impl Module {
 
     /// A new instance of a kernel, with no argument set.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let users = self.context.members().users_of(&self.member);
         Ok(Kernel {
-            state: KernelState::new(self.loaded.code(name)?, users)?,
+            state: KernelState::new(self.loaded.code(name)?, self.member.users)?,
             _context: self.context.clone(),
         })
     }

@@ -41,8 +41,20 @@ pub(crate) struct Member {
     /// The set of this device alone.
     pub bit: DeviceSet,
     pub vram: Vram,
-    /// Whether the context was given it, rather than only its root.
-    is_listed: bool,
+    /// The devices whose kernels may use what belongs to it (`docs/hierarchy.md`, H10).
+    pub users: DeviceSet,
+    /// The devices that can copy to and from its memory: those on its card.
+    pub peers: DeviceSet,
+    /// That of its device.
+    pub memory_bytes: u64,
+}
+
+impl Member {
+    /// Its place among the context's members.
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.bit.0.trailing_zeros() as usize
+    }
 }
 
 /// The devices that a context was given, and then their sub-devices.
@@ -80,9 +92,17 @@ impl Members {
             all.push(Member {
                 bit: DeviceSet(1 << all.len()),
                 vram: Vram { card, tiles },
-                is_listed: listed.contains(&device),
+                users: DeviceSet(0),
+                peers: DeviceSet(0),
+                memory_bytes: device.memory_bytes(),
                 device,
             });
+        }
+        for index in 0..all.len() {
+            let owner = &all[index];
+            let users = users_of(&all, owner, listed.contains(&owner.device));
+            let peers = select(&all, |peer| peer.vram.card == owner.vram.card);
+            (all[index].users, all[index].peers) = (users, peers);
         }
         Ok(Self { all, cards })
     }
@@ -91,31 +111,30 @@ impl Members {
         self.all.iter()
     }
 
+    /// The one with this [index](Member::index).
+    pub fn get(&self, index: usize) -> &Member {
+        &self.all[index]
+    }
+
+    #[inline]
     pub fn find(&self, device: &Device) -> Result<&Member> {
         let found = self.iter().find(|member| member.device == *device);
         found.ok_or_else(|| {
             ErrorKind::InvalidArgument.because(format!("the context does not cover {device}"))
         })
     }
+}
 
-    fn select(&self, test: impl Fn(&Member) -> bool) -> DeviceSet {
-        let members = self.iter().filter(|member| test(member));
-        DeviceSet(members.map(|member| member.bit.0).sum())
-    }
+fn select(all: &[Member], test: impl Fn(&Member) -> bool) -> DeviceSet {
+    let members = all.iter().filter(|member| test(member));
+    DeviceSet(members.map(|member| member.bit.0).sum())
+}
 
-    /// The devices whose kernels may use what belongs to `owner` (`docs/hierarchy.md`, H10).
-    pub fn users_of(&self, owner: &Member) -> DeviceSet {
-        let is_root_of =
-            |root: &Member, tile: &Member| tile.device.root_device().as_ref() == Some(&root.device);
-        self.select(|user| {
-            user.bit == owner.bit
-                || is_root_of(owner, user)
-                || is_root_of(user, owner) && owner.is_listed
-        })
-    }
-
-    /// The devices that can copy to and from `owner`'s memory: those on its card.
-    pub fn peers_of(&self, owner: &Member) -> DeviceSet {
-        self.select(|peer| peer.vram.card == owner.vram.card)
-    }
+/// `is_listed` says whether the context was given `owner`, rather than only its root.
+fn users_of(all: &[Member], owner: &Member, is_listed: bool) -> DeviceSet {
+    let is_root_of =
+        |root: &Member, tile: &Member| tile.device.root_device().as_ref() == Some(&root.device);
+    select(all, |user| {
+        user.bit == owner.bit || is_root_of(owner, user) || is_root_of(user, owner) && is_listed
+    })
 }

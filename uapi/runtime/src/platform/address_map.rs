@@ -1,95 +1,93 @@
 //! Finds the range that an address lies in, in the same few steps however many ranges there are.
 //!
-//! It is laid out like a page table: a range fills the largest entries that it covers whole.
+//! It is laid out like a page table. An entry names a range if no other touches its addresses, and
+//! gets a table below it when a second one does.
 
 use std::ops::Range;
 
-/// No two ranges touch the same block of 64 bytes, as no two of the runtime's buffers do.
-const GRANULE_BITS: u32 = 6;
-const LEVEL_BITS: u32 = 7;
+/// No two ranges touch the same block of so many bytes.
+pub const GRANULE: usize = 1 << GRANULE_BITS;
+const GRANULE_BITS: u32 = 8;
+const LEVEL_BITS: u32 = 6;
 const ENTRIES: usize = 1 << LEVEL_BITS;
-/// With the granule they cover 48 bits. Linux maps nothing higher unless it is asked to.
-const LEVELS: u32 = 6;
+/// The level of the root. An entry of level zero stands for one granule.
+const TOP: u32 = 3;
+/// Linux maps nothing higher unless it is asked to.
+const ADDRESS_BITS: u32 = 47;
+/// The root is wide, to save steps: 8 MiB of zeroes, of which a process touches a page or two.
+const ROOT_ENTRIES: usize = 1 << (ADDRESS_BITS - GRANULE_BITS - TOP * LEVEL_BITS);
 const ROOT: usize = 0;
 
-/// Nothing, or an index into the values or the tables. It is one word, so that a run of them is
-/// quick to fill and to compare.
+/// Nothing, the index of a value, or that of a table's first entry.
 type Entry = u32;
 const EMPTY: Entry = 0;
-/// The bits that say what the rest of an entry is an index into.
+/// The bits that say which kind of index the rest of an entry is.
 const VALUE: Entry = 1 << 30;
 const TABLE: Entry = 1 << 31;
 
-/// A vector whose indices stay valid, and are reused once they are free.
-struct Slab<T> {
-    items: Vec<T>,
-    free: Vec<u32>,
-}
-
-impl<T> Slab<T> {
-    fn new(items: Vec<T>) -> Self {
-        let free = Vec::new();
-        Self { items, free }
-    }
-
-    fn insert(&mut self, item: T) -> u32 {
-        let Some(index) = self.free.pop() else {
-            self.items.push(item);
-            return (self.items.len() - 1) as u32;
-        };
-        self.items[index as usize] = item;
-        index
-    }
-}
-
 /// Values by ranges of addresses.
 pub struct AddressMap<T> {
-    tables: Slab<[Entry; ENTRIES]>,
-    values: Slab<Option<(Range<usize>, T)>>,
+    /// The root, and after it the other tables.
+    entries: Vec<Entry>,
+    /// For each table, how many of its entries are not empty. With none, it is freed.
+    used: Vec<u32>,
+    free_tables: Vec<usize>,
+    values: Vec<Option<(Range<usize>, T)>>,
+    free_values: Vec<usize>,
 }
 
 impl<T> Default for AddressMap<T> {
     fn default() -> Self {
         Self {
-            tables: Slab::new(vec![[EMPTY; ENTRIES]]),
-            values: Slab::new(Vec::new()),
+            entries: vec![EMPTY; ROOT_ENTRIES],
+            used: vec![0; ROOT_ENTRIES / ENTRIES],
+            free_tables: Vec::new(),
+            values: Vec::new(),
+            free_values: Vec::new(),
         }
     }
 }
 
 impl<T> AddressMap<T> {
     /// Adds a range that is not empty, and shares no granule with another.
+    #[inline]
     pub fn insert(&mut self, range: Range<usize>, value: T) {
-        let index = self.values.insert(Some((range.clone(), value)));
-        self.fill(ROOT, LEVELS - 1, granules(range), VALUE | index);
+        let index = self.free_values.pop().unwrap_or_else(|| {
+            self.values.push(None);
+            self.values.len() - 1
+        });
+        self.values[index].get_or_insert((range.clone(), value));
+        self.set::<true, TOP>(ROOT, granules(range), VALUE | index as u32);
     }
 
     /// The value of the range that holds `address`.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, address: usize) -> Option<&T> {
-        let (range, value) = self.values.items[self.index_near(address)?].as_ref()?;
+        let (range, value) = self.values[self.index_near(address)?].as_ref()?;
         range.contains(&address).then_some(value)
     }
 
-    /// Takes out the range that starts at `start`.
-    pub fn remove(&mut self, start: usize) -> Option<T> {
-        self.take_if(self.index_near(start)?, |(range, _)| range.start == start)
+    /// Takes out the range that starts at `start`, if its value `is_unwanted`.
+    #[inline]
+    pub fn remove_if(&mut self, start: usize, is_unwanted: impl FnOnce(&T) -> bool) -> Option<T> {
+        self.take_if(self.index_near(start)?, |(range, value)| {
+            range.start == start && is_unwanted(value)
+        })
     }
 
     /// Takes out all the values that `is_unwanted` picks.
     pub fn remove_where(&mut self, is_unwanted: impl Fn(&T) -> bool) -> Vec<T> {
-        let all = 0..self.values.items.len();
+        let all = 0..self.values.len();
         all.filter_map(|index| self.take_if(index, |(_, value)| is_unwanted(value)))
             .collect()
     }
 
     /// The only range that can hold `address`.
-    #[inline]
+    #[inline(always)]
     fn index_near(&self, address: usize) -> Option<usize> {
         let mut table = ROOT;
-        for level in (0..LEVELS).rev() {
-            let position = (address >> (GRANULE_BITS + level * LEVEL_BITS)) % ENTRIES;
-            let entry = self.tables.items[table][position];
+        for level in (0..=TOP).rev() {
+            let entry = self.entries[table + position(address >> GRANULE_BITS, level)];
             if entry & TABLE == 0 {
                 return (entry != EMPTY).then_some((entry & !VALUE) as usize);
             }
@@ -98,53 +96,125 @@ impl<T> AddressMap<T> {
         None
     }
 
+    #[inline]
     fn take_if(
         &mut self,
         index: usize,
         test: impl FnOnce(&mut (Range<usize>, T)) -> bool,
     ) -> Option<T> {
-        let (range, value) = self.values.items[index].take_if(test)?;
-        self.values.free.push(index as u32);
-        self.fill(ROOT, LEVELS - 1, granules(range), EMPTY);
+        let (range, value) = self.values[index].take_if(test)?;
+        self.free_values.push(index);
+        self.set::<false, TOP>(ROOT, granules(range), EMPTY);
         Some(value)
     }
 
-    /// Points the `granules` of `table` at `entry`, and frees the tables below that become empty.
-    fn fill(&mut self, table: usize, level: u32, granules: Range<usize>, entry: Entry) {
-        let bits = level * LEVEL_BITS;
-        let width = 1_usize << bits;
-        let (first, last) = (granules.start >> bits, (granules.end - 1) >> bits);
-        let whole = granules.start.div_ceil(width)..granules.end >> bits;
-        if !whole.is_empty() {
-            self.tables.items[table][whole.clone()].fill(entry);
+    /// Points the `granules` of a table of `LEVEL` at `entry` if it `ADDS` them, or else empties them.
+    #[inline(always)]
+    fn set<const ADDS: bool, const LEVEL: u32>(
+        &mut self,
+        table: usize,
+        Range { start, end }: Range<usize>,
+        entry: Entry,
+    ) {
+        let (first, last) = (position(start, LEVEL), position(end - 1, LEVEL));
+        if LEVEL == 0 {
+            return self.set_run::<ADDS>(table, first..last + 1, entry);
         }
-        for position in std::iter::once(first).chain((last != first).then_some(last)) {
-            if !whole.contains(&position) {
-                let start = position << bits;
-                let part = granules.start.saturating_sub(start)..(granules.end - start).min(width);
-                let above = self.tables.items[table][position];
-                self.tables.items[table][position] = self.fill_below(above, level, part, entry);
+        // Only the first and the last entry can lead to other ranges too.
+        let (mut part, width) = (start..end, 1 << (LEVEL * LEVEL_BITS));
+        if first != last {
+            self.set_run::<ADDS>(table, first + 1..last, entry);
+            part.end = (start | (width - 1)) + 1;
+        }
+        loop {
+            let is_last = part.end == end;
+            self.set_end::<ADDS, LEVEL>(table, part, entry);
+            if is_last {
+                break;
             }
+            part = (end - 1) & !(width - 1)..end;
         }
     }
 
-    /// Fills `part` of the table that `above` points at. Returns the entry that replaces `above`.
-    fn fill_below(&mut self, above: Entry, level: u32, part: Range<usize>, entry: Entry) -> Entry {
-        let below = match above & TABLE {
-            0 => self.tables.insert([EMPTY; ENTRIES]),
-            _ => above & !TABLE,
-        };
-        self.fill(below as usize, level - 1, part, entry);
-        if entry == EMPTY && self.tables.items[below as usize] == [EMPTY; ENTRIES] {
-            self.tables.free.push(below);
-            return EMPTY;
+    /// [`Self::set`] for entries that no other range touches.
+    #[inline(always)]
+    fn set_run<const ADDS: bool>(&mut self, table: usize, positions: Range<usize>, entry: Entry) {
+        let run = &mut self.entries[table + positions.start..table + positions.end];
+        run.fill(if ADDS { entry } else { EMPTY });
+        let used = &mut self.used[table / ENTRIES];
+        match ADDS {
+            true => *used += run.len() as u32,
+            false => *used -= run.len() as u32,
         }
-        TABLE | below
+    }
+
+    /// [`Self::set`] for granules within one entry, which other ranges may touch.
+    #[inline(always)]
+    fn set_end<const ADDS: bool, const LEVEL: u32>(
+        &mut self,
+        table: usize,
+        granules: Range<usize>,
+        entry: Entry,
+    ) {
+        let at = position(granules.start, LEVEL);
+        let mut present = self.entries[table + at];
+        if ADDS && present & VALUE != 0 {
+            present = self.split::<LEVEL>(present, granules.start);
+            self.entries[table + at] = present;
+        }
+        if present & TABLE != 0 {
+            let below = (present & !TABLE) as usize;
+            self.set_below::<ADDS, LEVEL>(below, granules, entry);
+            if ADDS || self.used[below / ENTRIES] > 0 {
+                return;
+            }
+            self.free_tables.push(below);
+        }
+        self.set_run::<ADDS>(table, at..at + 1, entry);
+    }
+
+    /// [`Self::set`] for a table of the level below `LEVEL`.
+    #[inline(always)]
+    fn set_below<const ADDS: bool, const LEVEL: u32>(
+        &mut self,
+        table: usize,
+        granules: Range<usize>,
+        entry: Entry,
+    ) {
+        match LEVEL {
+            TOP => self.set::<ADDS, 2>(table, granules, entry),
+            2 => self.set::<ADDS, 1>(table, granules, entry),
+            _ => self.set::<ADDS, 0>(table, granules, entry),
+        }
+    }
+
+    /// A table to replace `entry`, which names a value, and leads to `granule` at `LEVEL`.
+    #[inline(never)]
+    fn split<const LEVEL: u32>(&mut self, entry: Entry, granule: usize) -> Entry {
+        let table = self.free_tables.pop().unwrap_or_else(|| {
+            self.entries.extend([EMPTY; ENTRIES]);
+            self.used.push(0);
+            self.entries.len() - ENTRIES
+        });
+        let value = self.values[(entry & !VALUE) as usize].as_ref();
+        let all = granules(value.expect("an entry's value").0.clone());
+        let width = 1 << (LEVEL * LEVEL_BITS);
+        let start = granule & !(width - 1);
+        let part = all.start.max(start)..all.end.min(start + width);
+        self.set_below::<true, LEVEL>(table, part, entry);
+        TABLE | table as u32
     }
 }
 
+/// The entry that leads to `granule`, in a table of `level`.
+#[inline(always)]
+fn position(granule: usize, level: u32) -> usize {
+    (granule >> (level * LEVEL_BITS)) % if level == TOP { ROOT_ENTRIES } else { ENTRIES }
+}
+
+#[inline]
 fn granules(range: Range<usize>) -> Range<usize> {
-    range.start >> GRANULE_BITS..range.end.div_ceil(1 << GRANULE_BITS)
+    range.start >> GRANULE_BITS..range.end.div_ceil(GRANULE)
 }
 
 #[cfg(test)]
@@ -179,13 +249,26 @@ mod tests {
         check(&map, &live);
 
         for range in live.extract_if(.., |range| range.start % 3 == 0) {
-            assert_eq!(map.remove(range.start + 1), None);
-            assert_eq!(map.remove(range.start), Some(range.start));
+            assert_eq!(map.remove_if(range.start + 1, |_| true), None);
+            assert_eq!(map.remove_if(range.start, |_| true), Some(range.start));
+        }
+        check(&map, &live);
+
+        // These come back between neighbours that are there already.
+        for range in ranges()
+            .into_iter()
+            .rev()
+            .filter(|range| range.start % 6 == 0)
+        {
+            map.insert(range.clone(), range.start);
+            live.push(range);
         }
         check(&map, &live);
 
         assert_eq!(map.remove_where(|_| true).len(), live.len());
         check(&map, &[]);
-        assert_eq!(map.tables.free.len(), map.tables.items.len() - 1);
+        let (entries, free) = (&map.entries, &map.free_tables);
+        assert_eq!(free.len() * ENTRIES, entries.len() - ROOT_ENTRIES);
+        assert!(entries[ROOT_ENTRIES..].iter().all(|&entry| entry == EMPTY));
     }
 }

@@ -50,9 +50,11 @@ pub struct Allocation {
     /// What was asked for.
     pub kind: MemoryKind,
     /// The device that it was made for, if any.
-    pub device: Option<Device>,
+    pub device: Option<&'static Device>,
     /// A number above zero that no other allocation of the process has had.
     pub id: u64,
+    /// That of its buffer, kept here to save a query some loads.
+    pub page_size: u32,
     pub(super) origin: Origin,
     pub(super) owner: ContextId,
 }
@@ -60,9 +62,14 @@ pub struct Allocation {
 /// All live allocations. Launches and kernel arguments never look here.
 #[derive(Default)]
 pub(super) struct Allocations {
-    by_address: RwLock<AddressMap<Allocation>>,
-    last_id: AtomicU64,
+    live: RwLock<Live>,
     pub exports: Exports,
+}
+
+#[derive(Default)]
+struct Live {
+    by_address: AddressMap<Allocation>,
+    last_id: u64,
 }
 
 impl Allocations {
@@ -72,38 +79,50 @@ impl Allocations {
         owner: ContextId,
         buffer: Buffer,
         kind: MemoryKind,
-        device: Option<&Device>,
+        device: Option<&'static Device>,
         origin: Origin,
     ) -> *mut u8 {
         let pointer = buffer.as_ptr();
         let range = pointer.addr()..pointer.addr() + buffer.size().max(1) as usize;
+        let mut live = self.live.write();
+        live.last_id += 1;
         let allocation = Allocation {
+            page_size: buffer.page_size() as u32,
             buffer,
             kind,
-            device: device.cloned(),
-            id: self.last_id.fetch_add(1, Ordering::Relaxed) + 1,
+            device,
+            id: live.last_id,
             origin,
             owner,
         };
-        self.by_address.write().insert(range, allocation);
+        live.by_address.insert(range, allocation);
         pointer
     }
 
-    /// The allocation that `pointer` lies in.
-    pub fn find(&self, pointer: *const u8) -> Option<Allocation> {
-        self.by_address.read().get(pointer.addr()).cloned()
+    /// What `look` makes of the allocation that `pointer` lies in. It runs under the lock.
+    #[inline(always)]
+    pub fn find<T>(&self, pointer: *const u8, look: impl FnOnce(&Allocation) -> T) -> Option<T> {
+        self.live.read().by_address.get(pointer.addr()).map(look)
     }
 
-    /// Takes out the allocation that starts at `start`, and ends its IPC handle. The caller drops it
-    /// outside the lock, since that may unmap memory.
-    pub fn remove(&self, start: *const u8) -> Option<Allocation> {
-        let removed = self.by_address.write().remove(start.addr());
-        removed.inspect(|allocation| self.exports.end(allocation))
+    /// Takes out the allocation that starts at `start` if it `is_unwanted`, and ends its IPC handle.
+    /// The caller drops it outside the lock, since that may unmap memory.
+    #[inline]
+    pub fn remove_if(
+        &self,
+        start: *const u8,
+        is_unwanted: impl FnOnce(&Allocation) -> bool,
+    ) -> Option<Allocation> {
+        let removed = (self.live.write().by_address).remove_if(start.addr(), is_unwanted);
+        if let Some(allocation) = &removed {
+            self.exports.end(allocation);
+        }
+        removed
     }
 
-    /// Takes out all the allocations of `owner`, as [`Self::remove`] does.
+    /// Takes out all the allocations of `owner`, as [`Self::remove_if`] does.
     pub fn remove_all_of(&self, owner: ContextId) -> Vec<Allocation> {
-        let removed = (self.by_address.write()).remove_where(|it| it.owner == owner);
+        let removed = (self.live.write().by_address).remove_where(|it| it.owner == owner);
         removed.iter().for_each(|it| self.exports.end(it));
         removed
     }
@@ -113,7 +132,7 @@ impl Allocations {
     /// As for [`Operand::ordinary`], unless `pointer` lies in an allocation.
     #[inline(always)]
     pub unsafe fn operand(&self, pointer: *const u8, size: usize) -> Result<Operand> {
-        let room = match self.by_address.read().get(pointer.addr()) {
+        let room = match self.live.read().by_address.get(pointer.addr()) {
             Some(Allocation { buffer, .. }) => {
                 let start = (pointer.addr() - buffer.as_ptr().addr()) as u64;
                 let room = buffer.size() - start;
@@ -151,6 +170,7 @@ pub fn check_not_null(pointer: *const u8) -> Result<()> {
 }
 
 /// The largest allocation for `device`, unless the program asks for relaxed limits.
+#[inline]
 pub fn max_allocation(device: &Device) -> u64 {
     // The rest is for page tables, code and the like.
     let most = (device.memory_bytes() / 20 * 19) & !0x1f_ffff;

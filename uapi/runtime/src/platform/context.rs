@@ -18,6 +18,8 @@ use crate::{Buffer, Device, IpcHandle, ListOptions, Module};
 
 /// Enough for any type that a kernel can name.
 const MIN_ALIGNMENT: usize = 256;
+// A module's variables start on a page, and an import has its pages to itself.
+const _: () = assert!(MIN_ALIGNMENT >= super::address_map::GRANULE);
 
 /// What a free assumes of unfinished work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,12 @@ pub enum FreePolicy {
     Deferred,
 }
 
+struct Covered {
+    /// The platform's own, so that an allocation need not count a reference to it.
+    device: &'static Device,
+    max_allocation: u64,
+}
+
 /// A set of devices, and the owner of allocations.
 pub struct Context {
     platform: &'static Platform,
@@ -38,28 +46,36 @@ pub struct Context {
     /// The devices that it was given, or else the platform's listed ones.
     listed: Vec<Device>,
     /// The devices that it may be used with.
-    covered: Vec<Device>,
+    covered: Vec<Covered>,
+    /// The [largest allocation](max_allocation) of any of those.
+    max_allocation: u64,
 }
 
 impl Context {
     /// A context for `listed` and their sub-devices, or if there are none, for all devices (H9).
     pub fn new(mut listed: Vec<Device>) -> Result<Self> {
         let platform = Platform::get()?;
-        let mut covered = platform.all_devices().to_vec();
+        let mut covered: Vec<_> = platform.all_devices().iter().collect();
         if listed.is_empty() {
             listed = platform.listed_devices().to_vec();
         } else {
             covered.retain(|device| {
                 let root = device.root_device();
-                listed.contains(device) || root.is_some_and(|root| listed.contains(&root))
+                listed.contains(*device) || root.is_some_and(|root| listed.contains(&root))
             });
         }
+        let devices: Vec<_> = covered.iter().copied().cloned().collect();
+        let covered = covered.into_iter().map(|device| Covered {
+            device,
+            max_allocation: max_allocation(device),
+        });
         Ok(Self {
             platform,
             id: ContextId::new(),
-            address_space: platform.address_space(&covered)?,
+            address_space: platform.address_space(&devices)?,
             listed,
-            covered,
+            covered: covered.collect(),
+            max_allocation: devices.iter().map(max_allocation).max().unwrap_or(0),
         })
     }
 
@@ -70,22 +86,26 @@ impl Context {
     }
 
     /// Refuses a device that it does not cover (H9).
+    #[inline]
     pub fn check_covers(&self, device: &Device) -> Result<()> {
-        require!(
-            self.covered.contains(device),
-            Cause::INVALID_ARGUMENT,
-            "the context does not cover {device}"
-        );
-        Ok(())
+        self.covered(device).map(drop)
+    }
+
+    #[inline]
+    fn covered(&self, device: &Device) -> Result<&Covered> {
+        let found = self.covered.iter().find(|it| it.device == device);
+        found.ok_or_else(|| {
+            Cause::INVALID_ARGUMENT.because(format_args!("the context does not cover {device}"))
+        })
     }
 
     /// Where the kernels of a module that is made for `device` may run.
     pub fn kernel_scope(&self, device: &Device) -> KernelScope {
+        let root = (device.root_device()).filter(|_| !self.listed.contains(device));
         KernelScope {
             context: self.id,
-            excluded_root: device
-                .root_device()
-                .filter(|_| !self.listed.contains(device)),
+            excluded_root: (self.platform.all_devices().iter())
+                .find(|&it| Some(it) == root.as_ref()),
         }
     }
 
@@ -106,8 +126,9 @@ impl Context {
         alignment: usize,
         relaxed_limits: bool,
     ) -> Result<*mut u8> {
-        let of_any_device = || self.covered.iter().map(max_allocation).max().unwrap_or(0);
-        let most = device.map_or_else(of_any_device, max_allocation);
+        let covered = device.map(|device| self.covered(device)).transpose()?;
+        let most = covered.map_or(self.max_allocation, |it| it.max_allocation);
+        let device = covered.map(|it| it.device);
         require!(
             size > 0 && (relaxed_limits || size as u64 <= most),
             Cause::AllocationSize,
@@ -145,13 +166,14 @@ impl Context {
 
     /// Opens exported device memory, by its handle or only its descriptor, and returns its address.
     pub fn import(&self, device: &Device, handle: [u8; IpcHandle::BYTES]) -> Result<*mut u8> {
+        let device = self.covered(device)?.device;
         let buffer = (self.address_space).import_buffer(device, &resolve(handle)?)?;
         Ok(self.add(buffer, MemoryKind::Device, Some(device), Origin::Imported))
     }
 
     /// Makes the variables of a module for `device` an allocation, so that copies can name them.
     pub fn register_variables(&self, module: &Module, device: &Device) -> Option<Variables> {
-        let buffer = module.variables()?;
+        let (buffer, device) = (module.variables()?, self.covered(device).ok()?.device);
         self.add(
             buffer.clone(),
             MemoryKind::Device,
@@ -166,7 +188,7 @@ impl Context {
         &self,
         buffer: Buffer,
         kind: MemoryKind,
-        device: Option<&Device>,
+        device: Option<&'static Device>,
         origin: Origin,
     ) -> *mut u8 {
         self.platform
@@ -174,16 +196,20 @@ impl Context {
             .add(self.id, buffer, kind, device, origin)
     }
 
-    /// The allocation that `pointer` lies in, if any. As on Intel's driver, it may be any context's:
-    /// MPI libraries ask about a program's pointers with a context of their own.
-    pub fn find(&self, pointer: *const u8) -> Option<Allocation> {
-        self.platform.allocations.find(pointer)
+    /// What `look` makes of the allocation that `pointer` lies in, if any. No thread can allocate
+    /// or free meanwhile.
+    ///
+    /// As on Intel's driver, the allocation may be any context's: MPI libraries ask about a
+    /// program's pointers with a context of their own.
+    #[inline(always)]
+    pub fn find<T>(&self, pointer: *const u8, look: impl FnOnce(&Allocation) -> T) -> Option<T> {
+        self.platform.allocations.find(pointer, look)
     }
 
     /// The allocation, of any context, that `pointer` must lie in.
     pub fn allocation(&self, pointer: *const u8) -> Result<Allocation> {
         check_not_null(pointer)?;
-        self.find(pointer).ok_or_else(|| {
+        self.find(pointer, Allocation::clone).ok_or_else(|| {
             Cause::INVALID_ARGUMENT.because(format_args!("{pointer:p} lies in no allocation"))
         })
     }
@@ -199,6 +225,28 @@ impl Context {
         origin: Origin,
         policy: FreePolicy,
     ) -> Result<()> {
+        // A lost context has no work left, and its memory can be freed all the same.
+        if policy == FreePolicy::Blocking && self.address_space.status().is_ok() {
+            self.allocation_to_free(pointer, origin)?
+                .buffer
+                .wait_idle()?;
+        }
+        let may_free = |it: &Allocation| it.owner == self.id && it.origin == origin;
+        let Some(allocation) = self.platform.allocations.remove_if(pointer, may_free) else {
+            self.allocation_to_free(pointer, origin)?;
+            let why = format_args!("{pointer:p} was allocated only during its free");
+            return Err(Cause::INVALID_ARGUMENT.because(why));
+        };
+        if policy != FreePolicy::Deferred {
+            // SAFETY: the caller's promise.
+            unsafe { allocation.buffer.presume_idle() };
+        }
+        Ok(())
+    }
+
+    /// The allocation that a [free](Self::free) would end, or why there is none.
+    #[cold]
+    fn allocation_to_free(&self, pointer: *const u8, origin: Origin) -> Result<Allocation> {
         let allocation = self.allocation(pointer)?;
         require!(
             allocation.owner == self.id,
@@ -210,16 +258,7 @@ impl Context {
             Cause::INVALID_ARGUMENT,
             "{pointer:p} is not the start of an allocation that this call can free"
         );
-        // A lost context has no work left, and its memory can be freed all the same.
-        if policy == FreePolicy::Blocking && self.address_space.status().is_ok() {
-            allocation.buffer.wait_idle()?;
-        }
-        if policy != FreePolicy::Deferred {
-            // SAFETY: the caller's promise.
-            unsafe { allocation.buffer.presume_idle() };
-        }
-        self.platform.allocations.remove(pointer);
-        Ok(())
+        Ok(allocation)
     }
 
     /// Ends all its allocations.
@@ -247,7 +286,7 @@ pub struct Variables {
 
 impl Drop for Variables {
     fn drop(&mut self) {
-        self.platform.allocations.remove(self.buffer.as_ptr());
+        (self.platform.allocations).remove_if(self.buffer.as_ptr(), |_| true);
     }
 }
 
@@ -258,7 +297,7 @@ pub struct KernelScope {
     context: ContextId,
     /// A tile's kernel may run on the whole card only if the context lists the tile (H10).
     /// Otherwise this is the card.
-    excluded_root: Option<Device>,
+    excluded_root: Option<&'static Device>,
 }
 
 impl KernelScope {
@@ -279,6 +318,7 @@ impl KernelScope {
             );
             Ok(())
         }
-        (self.excluded_root.as_ref()).map_or(Ok(()), |excluded| check(excluded, device))
+        self.excluded_root
+            .map_or(Ok(()), |excluded| check(excluded, device))
     }
 }

@@ -125,8 +125,16 @@ impl Exports {
     }
 
     /// Ends the handle of an allocation that is being freed, if it has one.
+    #[inline]
     pub fn end(&self, allocation: &Allocation) {
-        let ended = self.0.lock().end(allocation.id);
+        if allocation.buffer.was_exported() {
+            self.end_by_id(allocation.id);
+        }
+    }
+
+    #[cold]
+    fn end_by_id(&self, allocation: u64) {
+        let ended = self.0.lock().end(allocation);
         drop(ended);
     }
 }

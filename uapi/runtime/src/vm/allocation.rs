@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::sync::{Arc, Weak};
 
 use tilewright_protocol::{Access, Mapping, MemoryId};
@@ -42,13 +42,11 @@ impl Drop for Inner {
         if !self.space.health.is_forked() {
             self.revoke_export();
             self.block.was_exported = *self.was_exported.get_mut();
-            // SAFETY: the field is not used again.
-            let block = unsafe { ManuallyDrop::take(&mut self.block) };
-            let host_bytes = match block.place {
-                Place::Host => block.range.end - block.range.start,
-                _ => 0,
-            };
-            (self.space).update_deferred(|deferred| deferred.defer(block, host_bytes, &self.usage));
+            if !self.space.try_free(&self.block, &self.usage) {
+                // SAFETY: the field is not used again.
+                let block = unsafe { ManuallyDrop::take(&mut self.block) };
+                self.space.free(block, &self.usage);
+            }
         }
     }
 }
@@ -93,6 +91,7 @@ impl Allocation {
         Ok(Self::of(space, block))
     }
 
+    #[inline]
     fn of(space: &Arc<Space>, block: Block) -> Self {
         Self(Arc::new(Inner {
             block: ManuallyDrop::new(block),
@@ -128,6 +127,7 @@ impl Allocation {
     }
 
     /// The size of the pages that map it.
+    #[inline]
     pub fn page_size(&self) -> u64 {
         self.0.block.place.page_size()
     }
@@ -176,6 +176,15 @@ impl Allocation {
         let policy = space.health.wait_policy(None).with_short_spin();
         space.health.wait(policy, is_idle)?;
         space.health.check()
+    }
+
+    /// Whether this is its last clone, and no released work can use it any more.
+    #[inline]
+    pub fn is_unused(&self) -> bool {
+        // The fence orders the marks of the clones that are gone, as a drop of the last would.
+        let is_last = Arc::strong_count(&self.0) == 1 && Arc::weak_count(&self.0) == 0;
+        fence(Ordering::Acquire);
+        is_last && (self.usage().is_blank() || self.space().is_unused(self.usage()))
     }
 
     pub(super) fn usage(&self) -> &Usage {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use tilewright_protocol::QueueId;
 use tilewright_ring::{Doorbell, GpuAddress};
 
-use super::usage::{RingLog, RingSet, Usage};
+use super::usage::{RingLog, RingSet, Snapshot, Usage};
 use crate::status::Health;
 
 /// Names a ring within a context. It is never zero, and never used again.
@@ -18,6 +18,7 @@ const UNTIL_STOPPED: u64 = u64::MAX;
 
 /// A ring whose queue has not been stopped.
 struct LiveRing {
+    key: RingKey,
     bit: RingSet,
     log: Arc<RingLog>,
     doorbell: GpuAddress,
@@ -30,6 +31,24 @@ impl LiveRing {
         // SAFETY: the caller of `add_ring` keeps the doorbell mapped, and it has only atomics.
         unsafe { &*std::ptr::with_exposed_provenance(self.doorbell.0 as usize) }
     }
+
+    /// The value that ends its use of some memory, unless it has reached that.
+    #[inline]
+    fn unfinished_use(&self, usage: &Snapshot) -> Option<u64> {
+        if self.key == usage.resident_ring {
+            return Some(UNTIL_STOPPED);
+        }
+        let value = match self.log.last_use(self.bit, usage) {
+            0 => return None,
+            // The log may name a section that is not released, or was taken back.
+            section => section.min(self.doorbell().released()),
+        };
+        (!self.doorbell().counter().has_reached(value)).then_some(value)
+    }
+}
+
+fn index_of(rings: &[LiveRing], key: RingKey) -> Option<usize> {
+    rings.binary_search_by_key(&key, |ring| ring.key).ok()
 }
 
 struct Entry<T> {
@@ -42,7 +61,8 @@ struct Entry<T> {
 
 /// A context's live rings, and the memory `T` that waits for them.
 pub(super) struct DeferredFrees<T> {
-    rings: BTreeMap<RingKey, LiveRing>,
+    /// In the order of their keys.
+    rings: Vec<LiveRing>,
     /// Rings whose lists are gone. Each is stopped once it is idle.
     closed: Vec<RingKey>,
     /// By one ring that the entry waits for, that ring's value, and a number to tell entries apart.
@@ -59,7 +79,7 @@ pub(super) struct DeferredFrees<T> {
 impl<T> DeferredFrees<T> {
     pub fn new() -> Self {
         Self {
-            rings: BTreeMap::new(),
+            rings: Vec::new(),
             closed: Vec::new(),
             waiting: BTreeMap::new(),
             idle_host_bytes: 0,
@@ -80,22 +100,23 @@ impl<T> DeferredFrees<T> {
     ) -> (RingKey, RingSet) {
         self.last_key += 1;
         // Bits are taken in turn, so that a ring seldom inherits the marks of an earlier one.
-        let taken = self.rings.values().fold(0, |bits, ring| bits | ring.bit.0);
+        let taken = self.rings.iter().fold(0, |bits, ring| bits | ring.bit.0);
         let turn = (self.last_key % u64::from(u64::BITS)) as u32;
         let bit = RingSet(1_u64.rotate_left(turn + taken.rotate_right(turn).trailing_ones()));
         let ring = LiveRing {
+            key: self.last_key,
             bit,
             log,
             doorbell,
             queue: None,
         };
-        self.rings.insert(self.last_key, ring);
+        self.rings.push(ring);
         (self.last_key, bit)
     }
 
     pub fn set_queue(&mut self, key: RingKey, card: usize, queue: QueueId) {
-        if let Some(ring) = self.rings.get_mut(&key) {
-            ring.queue = Some((card, queue));
+        if let Some(index) = index_of(&self.rings, key) {
+            self.rings[index].queue = Some((card, queue));
         }
     }
 
@@ -118,27 +139,31 @@ impl<T> DeferredFrees<T> {
 
     /// The rings whose released work may still use some memory, and the values that end that.
     pub fn last_uses(&self, usage: &Usage) -> Vec<(RingKey, u64)> {
-        let resident_ring = usage.resident_ring.load(Ordering::Relaxed);
-        let until = self.rings.iter().filter_map(|(&key, ring)| {
-            let value = match key == resident_ring {
-                true => UNTIL_STOPPED,
-                // The log may name a section that is not released, or was taken back.
-                false => (ring.log.last_use(ring.bit, usage)).min(ring.doorbell().released()),
-            };
-            (!ring.doorbell().counter().has_reached(value)).then_some((key, value))
-        });
-        until.collect()
+        let usage = &usage.snapshot();
+        let until = |ring: &LiveRing| Some((ring.key, ring.unfinished_use(usage)?));
+        self.rings.iter().filter_map(until).collect()
+    }
+
+    /// Whether there are no [such rings](Self::last_uses).
+    #[inline]
+    pub fn is_unused(&self, usage: &Usage) -> bool {
+        let usage = &usage.snapshot();
+        (self.rings.iter()).all(|ring| ring.unfinished_use(usage).is_none())
+    }
+
+    fn ring(&self, key: RingKey) -> Option<&LiveRing> {
+        Some(&self.rings[index_of(&self.rings, key)?])
     }
 
     /// None unless every ring is idle. Two equal values mean that no work ran between them.
     pub fn idle_at(&self) -> Option<u128> {
         let idle_at = |ring: &LiveRing| ring.doorbell().idle_at().map(u128::from);
-        let live: Option<u128> = self.rings.values().map(idle_at).sum();
+        let live: Option<u128> = self.rings.iter().map(idle_at).sum();
         Some(live? + self.released_by_stopped)
     }
 
     pub fn has_reached(&self, key: RingKey, value: u64) -> bool {
-        let ring = self.rings.get(&key);
+        let ring = self.ring(key);
         ring.is_none_or(|ring| ring.doorbell().counter().has_reached(value))
     }
 
@@ -162,14 +187,14 @@ impl<T> DeferredFrees<T> {
             self.rings.clear();
         }
         let rings = &mut self.rings;
-        self.closed.retain(|key| {
-            let is_busy = |ring: &LiveRing| ring.doorbell().idle_at().is_none();
-            if rings.get(key).is_some_and(is_busy) {
-                return true;
-            }
-            let Some(ring) = rings.remove(key) else {
+        self.closed.retain(|&key| {
+            let Some(index) = index_of(rings, key) else {
                 return false;
             };
+            if rings[index].doorbell().idle_at().is_none() {
+                return true;
+            }
+            let ring = rings.remove(index);
             self.released_by_stopped += u128::from(ring.doorbell().released());
             if let Some((card, queue)) = ring.queue {
                 health.release(card, |card| card.destroy_queue(queue));
@@ -200,6 +225,11 @@ impl<T> DeferredFrees<T> {
     /// How much of the host's memory waits, though the program has said that it is idle.
     pub fn idle_host_bytes(&self) -> u64 {
         self.idle_host_bytes
+    }
+
+    /// Whether a working context has nothing to [collect](Self::collect), now or later.
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.closed.is_empty()
     }
 
     pub fn is_any_waiting(&self) -> bool {

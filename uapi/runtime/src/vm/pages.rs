@@ -1,6 +1,5 @@
-//! What a pool of VRAM knows of each of its pages.
+//! What a pool of VRAM knows of each page of one chunk.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use tilewright_protocol::Mapping;
@@ -8,75 +7,110 @@ use tilewright_protocol::Mapping;
 const PAGE: u64 = Mapping::DEVICE_PAGE;
 const LARGE_PAGE: u64 = Mapping::DEVICE_ALIGNMENT;
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct LargePage {
     allocated_bytes: u64,
     /// One bit for each of its pages that may hold a freed allocation's bytes.
     dirty: u32,
+    is_discarded: bool,
 }
 
-/// The large pages of a pool's chunks, by address. Those that are discarded are missing.
+/// The large pages of a chunk. The default has none, and ignores all ranges.
 #[derive(Default)]
-pub(super) struct Pages(BTreeMap<u64, LargePage>);
+pub(super) struct Pages {
+    start: u64,
+    all: Box<[LargePage]>,
+    allocated_bytes: u64,
+}
 
 impl Pages {
-    /// Adds zeroed memory.
-    pub fn add(&mut self, range: Range<u64>) {
-        let starts = range.step_by(LARGE_PAGE as usize);
-        self.0.extend(starts.map(|it| (it, LargePage::default())));
-    }
-
-    pub fn remove(&mut self, range: Range<u64>) {
-        self.0.extract_if(range, |_, _| true).for_each(drop);
-    }
-
-    pub fn allocate(&mut self, range: &Range<u64>) {
-        for (page, part) in self.parts_mut(range) {
-            page.allocated_bytes += part.end - part.start;
+    /// For a chunk of zeroed memory.
+    pub fn new(chunk: Range<u64>) -> Self {
+        let count = (chunk.end - chunk.start) / LARGE_PAGE;
+        Self {
+            start: chunk.start,
+            all: vec![LargePage::default(); count as usize].into(),
+            allocated_bytes: 0,
         }
     }
 
-    pub fn free(&mut self, range: &Range<u64>, is_dirty: bool) {
-        for (page, part) in self.parts_mut(range) {
+    pub fn discard(&mut self, range: &Range<u64>) {
+        self.update(range, |page, _| page.is_discarded = true);
+    }
+
+    #[inline]
+    pub fn allocate(&mut self, range: &Range<u64>) {
+        self.allocated_bytes += range.end - range.start;
+        self.update(range, |page, part| {
+            page.allocated_bytes += part.end - part.start;
+        });
+    }
+
+    /// Returns whether a large page has lost its last allocation.
+    #[inline]
+    pub fn free(&mut self, range: &Range<u64>, is_dirty: bool) -> bool {
+        self.allocated_bytes -= range.end - range.start;
+        let mut has_emptied = false;
+        self.update(range, |page, part| {
             page.allocated_bytes -= part.end - part.start;
             page.dirty |= if is_dirty { bits(&part) } else { 0 };
-        }
+            has_emptied |= page.allocated_bytes == 0;
+        });
+        has_emptied
+    }
+
+    /// Whether the chunk holds no allocation.
+    pub fn are_unused(&self) -> bool {
+        self.allocated_bytes == 0
     }
 
     /// Counts `range`, which is whole pages, as zeroed. Returns the part that must be cleared for that.
     pub fn take_dirty(&mut self, range: &Range<u64>) -> Option<Range<u64>> {
         let mut found: Option<Range<u64>> = None;
-        for (page, part) in self.parts_mut(range) {
+        self.update(range, |page, part| {
             let (dirty, base) = (page.dirty & bits(&part), large_page_of(part.start));
             page.dirty &= !dirty;
             if dirty != 0 {
                 let start = base + u64::from(dirty.trailing_zeros()) * PAGE;
                 let end = base + LARGE_PAGE - u64::from(dirty.leading_zeros()) * PAGE;
-                found = Some(found.map_or(start, |earlier| earlier.start)..end);
+                found = Some(found.take().map_or(start, |earlier| earlier.start)..end);
             }
-        }
+        });
         found
     }
 
     /// The parts of `range` that are not discarded.
     pub fn parts(&self, range: &Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        let pages = self.0.range(large_page_of(range.start)..range.end);
-        pages.map(|(&start, _)| clip(range, start))
+        self.touched_by(range).map(|(start, _)| clip(range, start))
     }
 
     /// The large pages that `range` touches and that hold no allocation.
     pub fn unused(&self, range: &Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        let pages = self.0.range(large_page_of(range.start)..range.end);
-        let unused = pages.filter(|(_, page)| page.allocated_bytes == 0);
-        unused.map(|(&start, _)| start..start + LARGE_PAGE)
+        let unused = (self.touched_by(range)).filter(|(_, page)| page.allocated_bytes == 0);
+        unused.map(|(start, _)| start..start + LARGE_PAGE)
     }
 
-    fn parts_mut(
-        &mut self,
-        range: &Range<u64>,
-    ) -> impl Iterator<Item = (&mut LargePage, Range<u64>)> {
-        let pages = self.0.range_mut(large_page_of(range.start)..range.end);
-        pages.map(|(&start, page)| (page, clip(range, start)))
+    /// Those that are not discarded, each with its address.
+    fn touched_by(&self, range: &Range<u64>) -> impl Iterator<Item = (u64, &LargePage)> {
+        let starts = (large_page_of(range.start)..range.end).step_by(LARGE_PAGE as usize);
+        let pages = starts.zip(self.all.iter().skip(self.index_of(range.start)));
+        pages.filter(|(_, page)| !page.is_discarded)
+    }
+
+    /// Gives `change` each large page that `range` touches, with its part of the range.
+    #[inline]
+    fn update(&mut self, range: &Range<u64>, mut change: impl FnMut(&mut LargePage, Range<u64>)) {
+        let indices = self.index_of(range.start)..=self.index_of(range.end - 1);
+        let mut start = range.start;
+        for page in self.all.get_mut(indices).unwrap_or_default() {
+            let end = range.end.min(large_page_of(start) + LARGE_PAGE);
+            change(page, start..end);
+            start = end;
+        }
+    }
+
+    fn index_of(&self, address: u64) -> usize {
+        ((address - self.start) / LARGE_PAGE) as usize
     }
 }
 

@@ -9,7 +9,7 @@ pub(crate) const HOST_LINE: u64 = 256;
 const CPU_LINE: u64 = 64;
 
 /// Host memory is mapped on the CPU and on every card of the context.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
     /// Host memory for users' data. Only this is mapped in a forked child too.
     Host,
@@ -31,6 +31,7 @@ pub(crate) enum Place {
 }
 
 impl Place {
+    #[inline]
     pub(super) fn vram(self) -> Option<Vram> {
         match self {
             Self::Device(vram) | Self::Code(vram) => Some(vram),
@@ -39,6 +40,7 @@ impl Place {
         }
     }
 
+    #[inline]
     pub(super) fn page_size(self) -> u64 {
         match self.vram() {
             Some(_) => Mapping::DEVICE_ALIGNMENT,

@@ -1,10 +1,9 @@
 //! One address space over all of a context's cards, and the blocks that it hands out.
 
-use std::collections::HashMap;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use tilewright_fork::sync::Mutex;
@@ -15,7 +14,8 @@ use super::addresses::{Addresses, Heap, HeapPart};
 use super::chunk::{Chunk, Exported, installed_memory};
 use super::deferred::DeferredFrees;
 use super::place::Place;
-use super::pool::{Freed, Pool};
+use super::pool::{Freed, Pools};
+use super::usage::Usage;
 use crate::device::{ClockPair, Device, Member};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::status::{Health, WaitPolicy};
@@ -50,7 +50,7 @@ impl Block {
         let Range { start, end } = self.range;
         match self.source {
             Source::Pool(_) if !self.place.owns_pages(end - start) => start..end,
-            _ => start..end.next_multiple_of(self.place.shared_page_size()),
+            _ => start..round_up(end, self.place.shared_page_size()),
         }
     }
 
@@ -69,7 +69,9 @@ impl Block {
 /// What a forked child must not drop.
 struct Holdings {
     deferred: Mutex<DeferredFrees<Block>>,
-    pools: Mutex<HashMap<Place, Pool>>,
+    /// Whether that held anything when it was last unlocked.
+    has_deferred: AtomicBool,
+    pools: Mutex<Pools>,
     heap: Arc<Heap>,
 }
 
@@ -99,6 +101,7 @@ impl Space {
     pub fn new(cards: &[Device]) -> Result<Arc<Self>> {
         let holdings = Holdings {
             deferred: Mutex::new(DeferredFrees::new()),
+            has_deferred: AtomicBool::new(false),
             pools: Mutex::default(),
             heap: Heap::new()?,
         };
@@ -155,17 +158,21 @@ impl Space {
     }
 
     /// A block that may share its pages with others, unless it is [large enough](Place::owns_pages).
+    #[inline]
     pub(super) fn take(&self, place: Place, size: u64, alignment: u64) -> Result<Block> {
         check_request(size, alignment)?;
-        let size = size.max(1).next_multiple_of(place.granule());
+        let size = round_up(size.max(1), place.granule());
         let alignment = alignment.max(place.granule());
-        if place == Place::Host {
+        if place == Place::Host && self.has_deferred() {
             self.limit_idle_host_memory()?;
         }
-        self.with_reclaim(|is_short| match size > LARGEST_POOLED {
-            true => self.take_chunk(place, size, alignment),
-            false => self.take_pooled(place, size, alignment, is_short),
-        })
+        self.with_reclaim(
+            #[inline(always)]
+            move |is_short| match size > LARGEST_POOLED {
+                true => self.take_chunk(place, size, alignment),
+                false => self.take_pooled(place, size, alignment, is_short),
+            },
+        )
     }
 
     /// A pooled block, if one can be had with no wait for frees. `size` and `alignment` are
@@ -204,21 +211,23 @@ impl Space {
         })
     }
 
+    #[inline(never)]
     fn take_chunk(&self, place: Place, size: u64, alignment: u64) -> Result<Block> {
         let chunk = self.new_chunk(place, size.max(1), alignment)?;
         Ok(Block::own(chunk, place, 0, size))
     }
 
     /// If memory `is_short`, a new chunk is no larger than it must be.
+    #[inline(always)]
     fn take_pooled(&self, place: Place, size: u64, align: u64, is_short: bool) -> Result<Block> {
         let owns_pages = place.owns_pages(size);
         let unit = if owns_pages { Mapping::DEVICE_PAGE } else { 1 };
-        let (taken, align) = (size.next_multiple_of(unit), align.max(unit));
+        let (taken, align) = (round_up(size, unit), align.max(unit));
         // It may be exported to another user before the program has written all of it.
         let is_zeroed = owns_pages && place.vram().is_some_and(|it| self.are_served[it.card]);
         let zeroed_at = is_zeroed.then(|| self.holdings.deferred.lock().idle_at());
         let mut pools = self.holdings.pools.lock();
-        let pool = pools.entry(place).or_default();
+        let pool = pools.of(place);
         let (start, chunk) = match pool.take(taken, align) {
             Some(found) => found,
             None => {
@@ -242,6 +251,7 @@ impl Space {
         })
     }
 
+    #[cold]
     fn new_chunk(&self, place: Place, size: u64, alignment: u64) -> Result<Chunk> {
         let size = size.next_multiple_of(place.page_size());
         let alignment = alignment.max(place.page_size());
@@ -258,20 +268,29 @@ impl Space {
 
     /// Tries `attempt`, and if memory is short, again whenever deferred frees have given some back.
     /// Its argument says whether it has failed before.
+    #[inline]
     fn with_reclaim(&self, attempt: impl Fn(bool) -> Result<Block>) -> Result<Block> {
         self.health.check()?;
-        self.collect();
-        let mut result = attempt(false);
+        if self.has_deferred() {
+            self.collect();
+        }
+        match attempt(false) {
+            Ok(block) => Ok(block),
+            Err(error) => self.retry(error, &|| attempt(true)),
+        }
+    }
+
+    #[cold]
+    fn retry(&self, error: Error, attempt: &dyn Fn() -> Result<Block>) -> Result<Block> {
+        let mut result = Err(error);
         let (deadline, mut may_free_more) = (Instant::now() + RECLAIM_WAIT, true);
         for retry in 0.. {
             if !may_free_more || !result.as_ref().is_err_and(is_shortage) {
                 break;
             }
             may_free_more = retry == 0 || self.await_frees(deadline)?;
-            for pool in self.holdings.pools.lock().values_mut() {
-                pool.give_up_spare();
-            }
-            result = attempt(true);
+            self.holdings.pools.lock().give_up_spares();
+            result = attempt();
         }
         result
     }
@@ -305,6 +324,41 @@ impl Space {
         Ok(is_any_left)
     }
 
+    #[inline]
+    fn has_deferred(&self) -> bool {
+        self.holdings.has_deferred.load(Ordering::Acquire)
+    }
+
+    /// Frees a pooled `block` now if no work can use it, and no other waits. Returns whether it did.
+    #[inline]
+    pub(super) fn try_free(&self, block: &Block, usage: &Usage) -> bool {
+        let Source::Pool(chunk) = block.source else {
+            return false;
+        };
+        let deferred = self.holdings.deferred.lock();
+        // A lost context must stop its rings first.
+        let is_free = self.health.is_working() && deferred.is_empty() && deferred.is_unused(usage);
+        if is_free {
+            self.give_back(block, chunk, &deferred);
+        }
+        is_free
+    }
+
+    /// Frees `block` once the work released so far can no longer use it.
+    #[inline(never)]
+    pub(super) fn free(&self, block: Block, usage: &Usage) {
+        let host_bytes = match block.place {
+            Place::Host => block.range.end - block.range.start,
+            _ => 0,
+        };
+        self.update_deferred(|deferred| deferred.defer(block, host_bytes, usage));
+    }
+
+    /// Whether none of the work released so far can use the memory any more.
+    pub(super) fn is_unused(&self, usage: &Usage) -> bool {
+        self.holdings.deferred.lock().is_unused(usage)
+    }
+
     /// Frees what was dropped and is now out of the GPU's reach.
     pub fn collect(&self) {
         self.update_deferred(|_| ());
@@ -319,25 +373,33 @@ impl Space {
         let count = blocks.len();
         for block in blocks {
             if let Source::Pool(chunk) = block.source {
-                let freed = match block.zeroed_at {
-                    _ if block.was_exported => Freed::Exported,
-                    Some(then) if deferred.idle_at() == Some(then) => Freed::Zeroed,
-                    _ => Freed::Written,
-                };
-                let mut pools = self.holdings.pools.lock();
-                let pool = pools.entry(block.place).or_default();
-                let unwanted = pool.give(block.owned(), chunk, freed);
-                drop((pools, unwanted));
+                self.give_back(&block, chunk, &deferred);
             }
         }
+        (self.holdings.has_deferred).store(!deferred.is_empty(), Ordering::Release);
         count
+    }
+
+    #[inline(always)]
+    fn give_back(&self, block: &Block, chunk: u64, deferred: &DeferredFrees<Block>) {
+        let freed = match block.zeroed_at {
+            _ if block.was_exported => Freed::Exported,
+            Some(then) if deferred.idle_at() == Some(then) => Freed::Zeroed,
+            _ => Freed::Written,
+        };
+        let mut pools = self.holdings.pools.lock();
+        let unwanted = pools.of(block.place).give(block.owned(), chunk, freed);
+        drop(pools);
+        if let Some(chunk) = unwanted {
+            drop(chunk);
+        }
     }
 
     pub(super) fn with_chunk<T>(&self, block: &Block, use_chunk: impl FnOnce(&Chunk) -> T) -> T {
         match &block.source {
             Source::Own(chunk) => use_chunk(chunk),
             Source::Pool(start) => {
-                use_chunk(self.holdings.pools.lock()[&block.place].chunk(*start))
+                use_chunk(self.holdings.pools.lock().of(block.place).chunk(*start))
             }
         }
     }
@@ -345,14 +407,21 @@ impl Space {
     /// Copies `bytes`, which lie in an allocation of the [shadowed](Place::Shadowed) `place`, to
     /// VRAM. With `is_ordered`, all earlier stores land first.
     pub fn write_shadowed(&self, place: Place, bytes: &[u8], is_ordered: bool) -> Result<()> {
-        let pools = self.holdings.pools.lock();
-        let chunk = pools[&place].chunk_at(bytes.as_ptr().addr() as u64);
+        let mut pools = self.holdings.pools.lock();
+        let chunk = pools.of(place).chunk_at(bytes.as_ptr().addr() as u64);
         chunk
             .expect("an allocation's chunk")
             .write_shadowed(bytes, is_ordered)
     }
 }
 
+/// `unit` is a power of two, which spares a division.
+#[inline]
+fn round_up(size: u64, unit: u64) -> u64 {
+    (size + unit - 1) & !(unit - 1)
+}
+
+#[inline]
 fn check_request(size: u64, alignment: u64) -> Result<()> {
     ensure!(
         alignment.is_power_of_two(),

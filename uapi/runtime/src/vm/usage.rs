@@ -131,13 +131,13 @@ impl RingLog {
     }
 
     /// No section after this one of `ring` uses the allocation.
-    pub(super) fn last_use(&self, ring: RingSet, usage: &Usage) -> u64 {
-        let Marks { rings, lists } = &usage.marks;
-        let last_naming = match rings.load(Ordering::Relaxed) & ring.0 {
-            0 => 0,
-            _ if !usage.is_marked_by_each_list.load(Ordering::Relaxed) => u64::MAX,
-            _ => {
-                let (mut lists, mut last) = (lists.load(Ordering::Relaxed), 0);
+    #[inline]
+    pub(super) fn last_use(&self, ring: RingSet, usage: &Snapshot) -> u64 {
+        let last_naming = match (usage.rings & ring.0, usage.lists) {
+            (0, _) => 0,
+            (_, None) => u64::MAX,
+            (_, Some(mut lists)) => {
+                let mut last = 0;
                 while lists != 0 {
                     last = last.max(self.list_ends[ListBit(lists).index()].load(Ordering::Relaxed));
                     lists &= lists - 1;
@@ -145,23 +145,15 @@ impl RingLog {
                 last
             }
         };
-        last_naming.max(self.last_reaching(usage))
-    }
-
-    /// The last section whose kernel may reach the allocation through a pointer, or zero.
-    fn last_reaching(&self, usage: &Usage) -> u64 {
-        let section = |reach: Reach, reaches_later: bool| {
+        let last_reaching = |reach: Reach| {
             let entry = &self.launches[reach as usize];
-            match reaches_later || usage.serial < entry.allocations.load(Ordering::Relaxed) {
+            let allocations = entry.allocations.load(Ordering::Relaxed);
+            match allocations >= usage.reached_from[reach as usize] {
                 true => entry.section.load(Ordering::Relaxed),
                 false => 0,
             }
         };
-        let is_guarded = !usage.is_presumed_idle.load(Ordering::Relaxed);
-        match usage.is_exposed.load(Ordering::Relaxed) {
-            true => section(Reach::Existing, false).max(section(Reach::Any, is_guarded)),
-            false => 0,
-        }
+        last_naming.max(last_reaching(Reach::Existing).max(last_reaching(Reach::Any)))
     }
 }
 
@@ -181,4 +173,40 @@ pub(super) struct Usage {
     pub is_exposed: AtomicBool,
     /// Whether the program has said that no work uses it any more.
     pub is_presumed_idle: AtomicBool,
+}
+
+/// A [`Usage`], read once for all the rings.
+pub(super) struct Snapshot {
+    rings: u64,
+    /// None unless each list has marked it.
+    lists: Option<u64>,
+    pub resident_ring: u64,
+    /// For each [`Reach`], how many allocations a launch must follow to reach it through a pointer.
+    reached_from: [u64; 3],
+}
+
+impl Usage {
+    #[inline]
+    pub fn snapshot(&self) -> Snapshot {
+        const NEVER: u64 = u64::MAX;
+        let is_set = |flag: &AtomicBool| flag.load(Ordering::Relaxed);
+        let lists = self.marks.lists.load(Ordering::Relaxed);
+        Snapshot {
+            rings: self.marks.rings.load(Ordering::Relaxed),
+            lists: is_set(&self.is_marked_by_each_list).then_some(lists),
+            resident_ring: self.resident_ring.load(Ordering::Relaxed),
+            reached_from: match (is_set(&self.is_exposed), is_set(&self.is_presumed_idle)) {
+                (false, _) => [NEVER; 3],
+                (true, true) => [NEVER, self.serial + 1, self.serial + 1],
+                (true, false) => [NEVER, self.serial + 1, 0],
+            },
+        }
+    }
+
+    /// Whether no ring has ever had a way to it.
+    #[inline]
+    pub fn is_blank(&self) -> bool {
+        self.marks.rings.load(Ordering::Relaxed) | self.resident_ring.load(Ordering::Relaxed) == 0
+            && !self.is_exposed.load(Ordering::Relaxed)
+    }
 }
