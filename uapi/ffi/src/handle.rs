@@ -1,8 +1,11 @@
 //! Objects that are counted by reference, and their handles.
 
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::sync::Arc;
+
+// It has no weak count, which would cost each object's end a second atomic operation.
+use triomphe::Arc;
 
 use crate::{Api, Misuse, refuse};
 
@@ -40,6 +43,7 @@ pub struct Shared<T: Object>(Arc<Inner<T>>);
 
 impl<T: Object> Shared<T> {
     /// A new object, with one reference.
+    #[inline]
     pub fn new(value: T) -> Self {
         let (header, tag) = (T::Api::header(), T::TAG);
         let prefix = Prefix { header, tag };
@@ -139,11 +143,9 @@ impl<'call, T: Object> Handle<'call, T> {
     /// A new reference to the object.
     pub fn share(self) -> Result<Shared<T>, Error<T>> {
         self.get()?;
-        // SAFETY: the address is that of a live `Arc` of this type, and we take the count we add.
-        unsafe {
-            Arc::increment_strong_count(self.0);
-            Ok(Shared(Arc::from_raw(self.0)))
-        }
+        // SAFETY: the address is that of a live `Arc` of this type, whose count is left as it is.
+        let theirs = ManuallyDrop::new(unsafe { Arc::from_raw(self.0) });
+        Ok(Shared(Arc::clone(&theirs)))
     }
 
     /// Drops the caller's reference. The object ends with its last one.
@@ -164,5 +166,18 @@ impl<'call, T: Object> Handle<'call, T> {
         // SAFETY: the address is that of a live `Arc` of this type, whose count is the caller's.
         drop(unsafe { Arc::from_raw(self.0) });
         Ok(())
+    }
+
+    /// [`Self::release`], which gives the object's value if it has no other reference.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::release`].
+    #[inline]
+    pub unsafe fn release_into_value(self) -> Result<Option<T>, Error<T>> {
+        self.get()?;
+        // SAFETY: as in `release`.
+        let object = unsafe { Arc::from_raw(self.0) };
+        Ok(Arc::try_unwrap(object).ok().map(|inner| inner.value))
     }
 }

@@ -134,7 +134,9 @@ impl<'call, A: Api> Text<'call, A> {
     /// The text, or `None` for a null pointer. Bytes that are not UTF-8 are replaced.
     pub fn optional(&self) -> Option<Cow<'call, str>> {
         // SAFETY: by the type's invariant.
-        (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) }.to_string_lossy())
+        let text = (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) })?;
+        // The strict check is the quicker.
+        Some((text.to_str()).map_or_else(|_| text.to_string_lossy(), Cow::Borrowed))
     }
 
     /// The text.

@@ -63,12 +63,29 @@ impl Storage {
     /// # Safety
     ///
     /// A host word must be null, or stay valid while the event uses it.
+    #[inline]
     unsafe fn event(self, context: &Context, flags: EventFlags) -> Result<rt::Event> {
+        match self {
+            Self::None => Ok(context.address_space().event_with(flags)?),
+            // SAFETY: the caller's promise.
+            Self::External { device: word, .. } | Self::Aggregated { word, .. } => unsafe {
+                self.event_on(word, context, flags)
+            },
+        }
+    }
+
+    /// [`Self::event`], for storage with this device `word`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::event`].
+    unsafe fn event_on(
+        self,
+        word: *mut u64,
+        context: &Context,
+        flags: EventFlags,
+    ) -> Result<rt::Event> {
         let address_space = context.address_space();
-        let word = match self {
-            Self::None => return Ok(address_space.event_with(flags)?),
-            Self::External { device: word, .. } | Self::Aggregated { word, .. } => word,
-        };
         require!(
             !word.is_null(),
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
@@ -86,7 +103,7 @@ impl Storage {
             Self::Aggregated {
                 increment, target, ..
             } => address_space.aggregated_event(span, increment, target, flags)?,
-            Self::None => unreachable!("returned above"),
+            Self::None => unreachable!("it has no word"),
         })
     }
 }
@@ -95,7 +112,6 @@ fn without_pool(runtime: rt::Event, scopes: [u32; 2]) -> Event {
     Event {
         runtime,
         pool: None,
-        is_counter_based: true,
         scopes,
     }
 }

@@ -15,12 +15,19 @@ use pool::EventPool;
 pub struct Event {
     pub runtime: rt::Event,
     pool: Option<Shared<EventPool>>,
-    is_counter_based: bool,
     /// For signals and for waits. Every signal has the widest scope, whatever these say.
     scopes: [u32; 2],
 }
 
 object!(Event: _ze_event_handle_t);
+
+impl Event {
+    fn is_counter_based(&self) -> bool {
+        self.pool
+            .as_ref()
+            .is_none_or(|pool| pool.is_counter_based())
+    }
+}
 
 fn checked_scopes(signal: u32, wait: u32) -> Result<[u32; 2]> {
     known("an event's signal scope", signal, 0x7)?;
@@ -61,8 +68,6 @@ pub extern "C" fn zeEventCreate(
         event.create(|| {
             Ok(Event {
                 runtime: pool.event(desc.index, sync_mode(extensions)?)?,
-
-                is_counter_based: pool.is_counter_based(),
                 pool: Some(pool),
                 scopes,
             })
@@ -71,8 +76,19 @@ pub extern "C" fn zeEventCreate(
 }
 
 pub unsafe extern "C" fn zeEventDestroy(event: Handle<Event>) -> Code {
-    // SAFETY: the caller gives up its handle, and no other thread uses it.
-    call(|| unsafe { event.release() })
+    call(|| {
+        // SAFETY: the caller gives up its handle, and no other thread uses it.
+        let last = unsafe { event.release_into_value() }?;
+        if let Some(Event {
+            runtime,
+            pool: Some(pool),
+            ..
+        }) = last
+        {
+            pool.give_back(runtime);
+        }
+        Ok(())
+    })
 }
 
 pub extern "C" fn zeEventHostSignal(event: Handle<Event>) -> Code {
@@ -112,7 +128,7 @@ pub extern "C" fn zeEventGetWaitScope(event: Handle<Event>, scope: Out<u32>) -> 
 pub extern "C" fn zeEventGetCounterBasedFlags(event: Handle<Event>, flags: Out<u32>) -> Code {
     call(|| {
         let event = event.get()?;
-        flags.set(match event.is_counter_based {
+        flags.set(match event.is_counter_based() {
             true => event.runtime.flags().bits() & 0x7f,
             false => 0,
         })

@@ -1,6 +1,6 @@
 //! Event pools: ordinary, counter-based, and shared with other processes.
 
-use tilewright_runtime::platform::SharedPool;
+use tilewright_runtime::platform::{SharedPool, SpareEvents};
 use tilewright_runtime::{self as rt, EventFlags, zerocopy::transmute};
 
 use crate::abi::{Chain, Handle, In, InArray, Out, RawHandle, Shared, object, optional_array};
@@ -19,7 +19,7 @@ pub struct EventPool {
 object!(EventPool: _ze_event_pool_handle_t);
 
 enum Kind {
-    Ordinary,
+    Ordinary(SpareEvents),
     /// With the kinds of list that may signal its events.
     CounterBased(EventFlags),
     Exportable(SharedPool),
@@ -34,7 +34,7 @@ impl Kind {
         let Some(extension) = extension else {
             return Ok(match is_shared {
                 true => Self::Exportable(SharedPool::new(context.address_space(), desc.count)?),
-                false => Self::Ordinary,
+                false => Self::Ordinary(SpareEvents::new(event_flags(desc.flags))),
             });
         };
         require!(
@@ -53,26 +53,43 @@ impl Kind {
     }
 }
 
+/// What a pool's `flags` give each of its events.
+#[inline]
+fn event_flags(flags: u32) -> EventFlags {
+    let has = |flag| flags & flag != 0;
+    let mut given = EventFlags::empty();
+    given.set(
+        EventFlags::HOST_VISIBLE,
+        has(ZE_EVENT_POOL_FLAG_HOST_VISIBLE),
+    );
+    if has(ZE_EVENT_POOL_FLAG_KERNEL_MAPPED_TIMESTAMP) {
+        given |= EventFlags::HOST_TIMESTAMP;
+    } else if has(ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP) {
+        given |= EventFlags::DEVICE_TIMESTAMP;
+    }
+    given
+}
+
 impl EventPool {
+    /// Takes back one of its [events](Self::event).
+    #[inline]
+    pub(super) fn give_back(&self, event: rt::Event) {
+        if let Kind::Ordinary(spares) = &self.kind {
+            spares.give(event);
+        }
+    }
+
     pub(super) fn is_counter_based(&self) -> bool {
         matches!(self.kind, Kind::CounterBased(_))
     }
 
     /// The runtime's event for the slot with this index.
-    pub(super) fn event(&self, index: u32, mut flags: EventFlags) -> Result<rt::Event> {
-        let has = |flag| self.flags & flag != 0;
-        flags.set(
-            EventFlags::HOST_VISIBLE,
-            has(ZE_EVENT_POOL_FLAG_HOST_VISIBLE),
-        );
-        if has(ZE_EVENT_POOL_FLAG_KERNEL_MAPPED_TIMESTAMP) {
-            flags |= EventFlags::HOST_TIMESTAMP;
-        } else if has(ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP) {
-            flags |= EventFlags::DEVICE_TIMESTAMP;
-        }
+    #[inline]
+    pub(super) fn event(&self, index: u32, flags: EventFlags) -> Result<rt::Event> {
+        let flags = flags | event_flags(self.flags);
         let context = self.context.address_space();
         Ok(match &self.kind {
-            Kind::Ordinary => context.resettable_event(flags)?,
+            Kind::Ordinary(spares) => spares.take(context, flags)?,
             Kind::CounterBased(lists) => context.event_with(flags | *lists)?,
             Kind::Exportable(shared) => {
                 let event = shared.events().event(index, flags)?;

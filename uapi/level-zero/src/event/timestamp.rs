@@ -17,7 +17,7 @@ fn stamps(timing: rt::Timing, device: &rt::Device) -> [u64; 2] {
 /// The times of a complete event. One that the host has signalled has none.
 fn timing(event: &Event) -> Result<Option<(rt::Timing, rt::Device)>> {
     let timed = EventFlags::DEVICE_TIMESTAMP | EventFlags::HOST_TIMESTAMP;
-    let host_may_signal = !event.is_counter_based && event.runtime.flags().intersects(timed);
+    let host_may_signal = !event.is_counter_based() && event.runtime.flags().intersects(timed);
     match event.runtime.timing_and_device() {
         Err(error) if host_may_signal && error.kind() == ErrorKind::InvalidArgument => Ok(None),
         timing => timing.map(|timing| ready(timing.is_some()).map(|()| timing))?,

@@ -327,3 +327,36 @@ fn a_list_offloads_a_large_copy_if_it_has_either_hint() {
     alone(&served.device_of(1001), copy_with_each_hint);
     assert_eq!(walkers(), before, "a kernel did the copy");
 }
+
+#[test]
+fn a_pools_next_event_has_nothing_of_the_last() {
+    let client = Client::on(0);
+    let (list, gate) = (client.immediate_list(), client.ordinary_event());
+    let pool = make!(zeEventPoolCreate(
+        client.context,
+        desc!(ze_event_pool_desc_t {
+            count: 1,
+            flags: ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP
+        }),
+        0_u32,
+        NULL
+    ));
+    let new_event = || make!(zeEventCreate(pool, desc!(ze_event_desc_t {})));
+
+    let finished = new_event();
+    ok!(zeCommandListAppendSignalEvent(list, finished));
+    finish(list);
+    ok!(zeEventDestroy(finished));
+    let (pending, mut times) = (new_event(), [1_u64; 4]);
+    assert_eq!(ze!(zeEventQueryStatus(pending)), ZE_RESULT_NOT_READY);
+    ok!(zeEventHostSignal(pending));
+    ok!(zeEventQueryKernelTimestamp(pending, &mut times));
+    assert_eq!(times, [0; 4]);
+
+    ok!(zeCommandListAppendBarrier(list, pending, 1_u32, &gate));
+    ok!(zeEventDestroy(pending));
+    let untouched = new_event();
+    ok!(zeEventHostSignal(gate));
+    finish(list);
+    assert_eq!(ze!(zeEventQueryStatus(untouched)), ZE_RESULT_NOT_READY);
+}

@@ -143,6 +143,7 @@ impl Kernel {
     }
 
     /// A legal group size that divides `global_size`, and fills whole sub-groups if one can.
+    #[inline]
     pub fn suggest_group_size(&self, global_size: [u32; 3]) -> [u32; 3] {
         self.state.suggest_group_size(global_size)
     }

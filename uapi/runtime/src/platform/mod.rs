@@ -13,6 +13,7 @@ mod error;
 mod exports;
 mod process;
 mod queue;
+mod spare_events;
 
 pub use allocations::{Allocation, MemoryKind, Origin, check_not_null, max_allocation};
 pub use arguments::{argument, set_argument, set_arguments};
@@ -22,3 +23,4 @@ pub use error::{Cause, Error, Result, warn};
 pub use exports::SharedPool;
 pub use process::Platform;
 pub use queue::{Queue, wait};
+pub use spare_events::SpareEvents;

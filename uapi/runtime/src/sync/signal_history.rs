@@ -60,6 +60,12 @@ impl SignalHistory {
         state.round.clear();
     }
 
+    /// Forgets all signals.
+    pub fn reset(&self) {
+        let earlier = std::mem::take(&mut *self.state.lock());
+        drop(earlier);
+    }
+
     /// Has the next signal that runs start a new round. The program may have given the event's word
     /// a head start, so that fewer signals complete it.
     pub fn end_round(&self) {

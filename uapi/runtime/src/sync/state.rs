@@ -61,6 +61,7 @@ impl Dependency {
 }
 
 impl EventState {
+    #[inline]
     pub fn new(point: Option<Point>) -> Self {
         let mut state = Self::default();
         state.locked.get_mut().point = point;

@@ -1,7 +1,7 @@
 //! The kinds of event, and how each is made.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Event, EventFlags, EventKind};
 use crate::api::{Context, Span};
@@ -58,6 +58,7 @@ impl Context {
     }
 
     /// Makes a counter-based event with the given properties.
+    #[inline]
     pub fn event_with(&self, flags: EventFlags) -> Result<Event> {
         Ok(Event::new(
             self,
@@ -202,6 +203,32 @@ impl Context {
         let memory = span.buffer().memory();
         let (allocation, peers) = (memory.allocation.clone(), memory.peers);
         Ok(UserWord::new(allocation, peers, span.address(), target))
+    }
+}
+
+impl Event {
+    /// Makes a [resettable event](Context::resettable_event) as good as new, if nothing else has it
+    /// and no work can touch its flag any more. Returns whether it did.
+    #[inline]
+    pub(crate) fn renew(&mut self) -> bool {
+        if !self.0.is_unique() || !self.0.health.is_working() {
+            return false;
+        }
+        let EventKind::Resettable(flag) = self.kind() else {
+            return false;
+        };
+        let Some(word) = flag.on_host().filter(|_| flag.memory.is_unused()) else {
+            return false;
+        };
+        if let Some(history) = self.history() {
+            if Arc::strong_count(history) > 1 {
+                return false;
+            }
+            history.reset();
+        }
+        word.store(Flag::CLEAR, Ordering::Release);
+        self.0.serial.store(0, Ordering::Relaxed);
+        true
     }
 }
 

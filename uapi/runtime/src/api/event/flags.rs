@@ -32,6 +32,7 @@ impl EventFlags {
     pub(crate) const TIMED: Self = Self::DEVICE_TIMESTAMP.union(Self::HOST_TIMESTAMP);
     pub(crate) const ANY_LIST: Self = Self::IMMEDIATE.union(Self::RECORDED);
 
+    #[inline]
     pub(super) fn checked(self) -> Result<Self> {
         let unknown = self.bits() & !Self::all().bits();
         ensure!(

@@ -6,9 +6,13 @@ mod shared;
 mod tag;
 
 use std::fmt;
+use std::ops::Deref;
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
+
+use triomphe::UniqueArc;
 
 pub use create::ExternalStorage;
 pub use flags::EventFlags;
@@ -30,22 +34,41 @@ use crate::vm::IpcHandle;
 /// Each signal replaces the point, so the event never needs a reset. Clones name the same event,
 /// and the last may be dropped at any time.
 #[derive(Clone)]
-pub struct Event(Arc<Inner>);
+pub struct Event(triomphe::Arc<Inner>);
 
 struct Inner {
     state: EventState,
     kind: EventKind,
     /// For a timed event with a word of its own.
     history: Option<Arc<SignalHistory>>,
-    /// No other event of the process has had it.
-    serial: u64,
+    /// No other event of the process has had it. Zero until a recorder asks for it.
+    serial: AtomicU64,
     flags: EventFlags,
     is_plain: bool,
     key: EventKey,
     /// The context's own, kept here to save a query some loads.
-    health: Arc<Health>,
-    write_back: Arc<WriteBack>,
+    health: OfContext<Health>,
+    write_back: OfContext<WriteBack>,
     context: Context,
+}
+
+/// A part of an event's context, which the event keeps. Counting a reference to the part as well
+/// would take two atomic operations.
+struct OfContext<T>(NonNull<T>);
+
+// SAFETY: it stands for a shared reference.
+unsafe impl<T: Sync> Send for OfContext<T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for OfContext<T> {}
+
+impl<T> Deref for OfContext<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: it lies in an `Inner`, whose context holds the part in an `Arc` for all its life.
+        unsafe { self.0.as_ref() }
+    }
 }
 
 pub(super) enum EventKind {
@@ -125,10 +148,10 @@ impl Event {
     /// The most events in one [pool](Context::event_pool).
     pub const MAX_POOL: u32 = 1 << 24;
 
+    #[inline(always)]
     fn new(context: &Context, flags: EventFlags, kind: EventKind, point: Option<Point>) -> Self {
         let needs_commands = flags.intersects(EventFlags::TIMED | EventFlags::INTERRUPT);
         let is_plain = !needs_commands && matches!(kind, EventKind::CounterBased);
-        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
         let signals_in_round = match &kind {
             EventKind::CounterBased => None,
             EventKind::Resettable(_) => Some(1),
@@ -137,21 +160,26 @@ impl Event {
             } => Some(word.target.div_ceil((*increment).into())),
         };
         let history = signals_in_round.filter(|_| flags.intersects(EventFlags::TIMED));
-        Self(Arc::new(Inner {
-            history: history.map(|signals| Arc::new(SignalHistory::new(signals))),
-            serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed),
+        let history = history.map(|signals| Arc::new(SignalHistory::new(signals)));
+        // With its room allocated first, it is built there and not copied.
+        let mut inner = UniqueArc::new_uninit();
+        inner.write(Inner {
+            history,
+            serial: AtomicU64::new(0),
             is_plain,
-            health: context.space().health.clone(),
+            health: OfContext(context.health().into()),
             key: match kind {
                 EventKind::Aggregated { .. } => EventKey::NONE,
                 _ => EventKey::new(context, flags, matches!(kind, EventKind::Resettable(_))),
             },
-            write_back: context.write_back().clone(),
+            write_back: OfContext(context.write_back().as_ref().into()),
             state: EventState::new(point),
             kind,
             flags,
             context: context.clone(),
-        }))
+        });
+        // SAFETY: it was just written.
+        Self(unsafe { UniqueArc::assume_init(inner) }.shareable())
     }
 
     /// The context that it belongs to.
@@ -188,7 +216,14 @@ impl Event {
     }
 
     pub(super) fn serial(&self) -> u64 {
-        self.0.serial
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let serial = &self.0.serial;
+        if serial.load(Ordering::Relaxed) == 0 {
+            let new = NEXT.fetch_add(1, Ordering::Relaxed);
+            // If another thread has come first, its number stays.
+            let _ = serial.compare_exchange(0, new, Ordering::Relaxed, Ordering::Relaxed);
+        }
+        serial.load(Ordering::Relaxed)
     }
 
     #[inline]
@@ -448,7 +483,7 @@ impl Event {
 
 impl PartialEq for Event {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        triomphe::Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
@@ -456,7 +491,7 @@ impl Eq for Event {}
 
 impl std::hash::Hash for Event {
     fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
-        Arc::as_ptr(&self.0).hash(hasher);
+        self.0.as_ptr().hash(hasher);
     }
 }
 

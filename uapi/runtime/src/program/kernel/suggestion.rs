@@ -24,6 +24,7 @@ static INVERSES: [u32; ENOUGH as usize / 2] = {
 
 impl KernelState {
     /// A legal group size that divides `global_size`, and fills whole sub-groups if one can.
+    #[inline]
     pub fn suggest_group_size(&self, global_size: [u32; 3]) -> [u32; 3] {
         let layout = self.layout();
         (layout.required_group_size)
@@ -40,14 +41,21 @@ fn suggest([x, y, z]: [u32; 3], lanes: u32, most: u32) -> [u32; 3] {
         _ => 0,
     };
     let x = largest_divisor(x >> shift, room >> shift) << shift;
-    if y | z <= 1 {
-        return [x, 1, 1];
-    }
-    let y = largest_divisor(y, room / x);
-    [x, y, largest_divisor(z, room / (x * y))]
+    let [y, z] = match y | z {
+        0 | 1 => [1, 1],
+        _ => outer_sides(y, z, room / x),
+    };
+    [x, y, z]
+}
+
+#[inline(never)]
+fn outer_sides(y: u32, z: u32, room: u32) -> [u32; 2] {
+    let y = largest_divisor(y, room);
+    [y, largest_divisor(z, room / y)]
 }
 
 /// The largest divisor of `items` up to `room`, which is 1 to [`ENOUGH`]. One if there are no items.
+#[inline]
 fn largest_divisor(items: u32, room: u32) -> u32 {
     if items <= room {
         return items.max(1);
