@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::address::{Iova, VramAddress};
 use crate::error::{Error, Result};
 use crate::host_memory::HostMemory;
+use crate::lines::Line;
 
 /// The card's memory windows (Linux xe regs/xe_bars.h).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +55,9 @@ pub trait Bus: Send + Sync {
 
     /// Writes BAR2. No aligned word of 4 or 8 bytes is torn.
     fn write_vram(&self, address: VramAddress, data: &[u8]) -> Result<()>;
+
+    /// Writes aligned lines of BAR2, in as few stores as it can, ahead of any later access.
+    fn write_vram_lines(&self, address: VramAddress, lines: &[Line]) -> Result<()>;
 
     /// The addresses that the IOMMU can translate.
     fn iova_ranges(&self) -> Vec<RangeInclusive<u64>>;

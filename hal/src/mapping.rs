@@ -7,6 +7,7 @@ use std::os::fd::BorrowedFd;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use crate::fork::Process;
+use crate::lines::{LINE_BYTES, Line, LineStore};
 
 /// Mapped memory, reached only by volatile accesses. A forked child does not inherit it.
 #[derive(Debug)]
@@ -90,6 +91,18 @@ impl Mapping {
                 }
             }
         }
+    }
+
+    /// Writes whole lines, ahead of any later store.
+    pub fn write_lines(&self, offset: usize, lines: &[Line]) {
+        assert!(
+            offset.is_multiple_of(LINE_BYTES)
+                && offset <= self.size()
+                && size_of_val(lines) <= self.size() - offset,
+            "lines outside the mapping, or not aligned"
+        );
+        // SAFETY: the lines lie in the mapping, which starts a page, and the CPU has that store.
+        unsafe { LineStore::detect().store(self.as_ptr().add(offset).cast(), lines) }
     }
 
     /// Splits `length` bytes at `offset` into aligned words: where each starts, and its width.

@@ -158,6 +158,12 @@ impl Bus for VfioBus {
         Ok(())
     }
 
+    fn write_vram_lines(&self, address: VramAddress, lines: &[crate::Line]) -> Result<()> {
+        self.check()?;
+        self.vram.write_lines(address.get() as usize, lines);
+        Ok(())
+    }
+
     fn iova_ranges(&self) -> Vec<RangeInclusive<u64>> {
         self.iova_ranges.clone()
     }

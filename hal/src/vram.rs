@@ -8,11 +8,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tilewright_fork::sync::Mutex;
+use tilewright_trace::{Record, record};
 
 use crate::address::{Extent, GIB, KIB, MIB, PAGE, VramAddress};
 use crate::allocator::RangeAllocator;
 use crate::bus::{Bar, Bus};
 use crate::error::{Error, Result};
+use crate::lines::Line;
 use crate::mmio::Mmio;
 use crate::platform::Platform;
 use crate::regs::device::{GSMBASE, SG_TILE_ADDR_RANGE};
@@ -360,6 +362,28 @@ impl VisibleVram {
             .vram
             .bus
             .write_vram(self.address(offset, data.len()), data)
+    }
+
+    /// Writes a ring's whole lines, likewise, and traces that.
+    pub fn write_lines(&self, offset: usize, lines: &[Line]) -> Result<()> {
+        let address = self.traced(offset, size_of_val(lines));
+        self.0.vram.bus.write_vram_lines(address, lines)
+    }
+
+    /// Writes a ring's semaphore, likewise.
+    pub fn write_word(&self, offset: usize, value: u32) -> Result<()> {
+        let address = self.traced(offset, size_of_val(&value));
+        self.0.vram.bus.write_vram(address, &value.to_le_bytes())
+    }
+
+    fn traced(&self, offset: usize, length: usize) -> VramAddress {
+        let address = self.address(offset, length);
+        record(|| Record::RingWrite {
+            card: self.card_name().into(),
+            address: address.get(),
+            bytes: length as u64,
+        });
+        address
     }
 
     /// Sets bytes through the BAR, likewise.

@@ -285,6 +285,7 @@ static const struct shape {
     {"cooperative", cooperative, NO_EVENT},
     {"waves", waves, NO_EVENT},
     {"replay", replay, NO_EVENT},
+    {"vram-ring", one_list, COUNTER},
 };
 
 static void move(void *to, const void *from) {

@@ -27,7 +27,7 @@ impl Kind {
     pub fn of(record: &Record) -> Option<Self> {
         Some(match record {
             Record::Read(_) => Self::Reads,
-            Record::Write(_) => Self::Writes,
+            Record::Write(_) | Record::RingWrite { .. } => Self::Writes,
             Record::Guc { .. } => Self::Guc,
             Record::Commands { .. } => Self::Commands,
             Record::AddressSpace { .. } | Record::PageTable { .. } => Self::Tables,
@@ -81,6 +81,14 @@ impl Listing {
                     "{card}/{tile} {verb} {offset:#08x} {value:#010x} {}",
                     escape_line(&access.name)
                 )
+            }
+            Record::RingWrite {
+                card,
+                address,
+                bytes,
+            } => {
+                let card = escape_line(card);
+                writeln!(out, "{card} write {bytes} bytes of a ring at {address:#x}")
             }
             Record::Guc {
                 card,

@@ -115,6 +115,7 @@ fn parse(text: &[u8]) -> Result<Line, String> {
     let longest_name = match &line.record {
         Record::Read(access) | Record::Write(access) => access.card.len().max(access.name.len()),
         Record::Guc { card: name, .. }
+        | Record::RingWrite { card: name, .. }
         | Record::Commands { engine: name, .. }
         | Record::AddressSpace { card: name, .. }
         | Record::PageTable { card: name, .. }

@@ -40,6 +40,15 @@ pub enum Record {
     Read(Access),
     /// A register write, recorded before it.
     Write(Access),
+    /// The CPU's stores to a ring in VRAM, recorded before them: whole lines, or a semaphore.
+    RingWrite {
+        /// The card's name.
+        card: String,
+        /// The VRAM address of the first.
+        address: u64,
+        /// How many bytes they write.
+        bytes: u64,
+    },
     /// A message through GuC's transport. The mailbox's show as register accesses.
     Guc {
         /// The card's name.

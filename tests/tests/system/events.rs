@@ -528,6 +528,20 @@ fn a_ring_in_vram_runs_across_its_chunks_and_a_rollover_with_few_reads_of_host_m
         }
         assert!(reads() - before < 300, "{} reads", reads() - before);
         assert_eq!(first_word(&count)?, 3000);
+
+        // At most six lines of commands, four of payload and the semaphore, each in one store.
+        let (gate, stores) = (rig.block(&mut list)?, || rig.model().counters().vram_writes);
+        let mut each = Vec::new();
+        for _ in 0..9 {
+            let before = stores();
+            run(&mut list, &increment, Order::NONE)?;
+            each.push(stores() - before);
+        }
+        each.sort();
+        assert!((4..=11).contains(&each[4]), "{each:?}");
+        gate.host_signal()?;
+        assert_finishes(&list);
+        assert_eq!(first_word(&count)?, 3009);
         Ok(())
     })
 }

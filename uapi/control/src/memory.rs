@@ -14,6 +14,7 @@ mod sharing;
 #[cfg(all(test, feature = "model"))]
 mod tests;
 mod vram;
+mod window;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -22,7 +23,9 @@ use std::sync::Arc;
 
 use tilewright_fork::sync::Mutex;
 use tilewright_hal::{self as hal, Card, Extent, HostMemory, Retired, VramAllocation};
-use tilewright_protocol::{Access, Error, Mapping, MemoryId, Purpose, Result, ShareKey, TileSet};
+use tilewright_protocol::{
+    Access, Error, Mapping, MemoryId, Purpose, Result, ShareKey, TileSet, VramWindow,
+};
 
 pub(crate) use self::backing::DoorbellView;
 use tilewright_ring::GpuAddress;
@@ -33,6 +36,7 @@ use self::page_tables::PageTables;
 use self::sharing::{Contents, Exports, Share};
 pub(crate) use self::sharing::{ExporterStatus, Imported};
 use self::vram::OwnVram;
+use self::window::WritableVram;
 use crate::budget::Charge;
 use crate::error::{Translate, nth_tile};
 use crate::{Client, Resource, UserId};
@@ -179,40 +183,23 @@ impl AddressSpace {
         self.insert(range, Backing::Vram(vram), charges, &mapping)
     }
 
-    /// Allocates zeroed VRAM that [`Self::write`] can reach.
-    pub fn allocate_writable(&self, mapping: Mapping, tile: u32) -> Result<MemoryId> {
+    /// Allocates zeroed VRAM that the CPU can write.
+    pub fn allocate_writable(
+        &self,
+        mapping: Mapping,
+        tile: u32,
+    ) -> Result<(MemoryId, Arc<dyn VramWindow>)> {
         let range = checked_range(&mapping, Mapping::DEVICE_ALIGNMENT)?;
         let (tile, charges) = (self.tile(tile)?, self.charge_region()?);
         let charge = self.charge(Resource::Vram(tile.index()), mapping.size)?;
         let vram = (tile.vram()).allocate_visible(mapping.size, Mapping::DEVICE_ALIGNMENT);
+        let vram = WritableVram::new(vram.translate()?, tile.mmio());
+        let window = vram.window();
         let backing = Backing::Writable {
-            vram: vram.translate()?,
+            vram,
             _charge: charge,
         };
-        self.insert(range, backing, charges, &mapping)
-    }
-
-    /// Stores through the BAR, after all earlier stores have landed if `is_ordered`.
-    pub fn write(
-        &self,
-        memory: MemoryId,
-        offset: u64,
-        bytes: &[u8],
-        is_ordered: bool,
-    ) -> Result<()> {
-        match &self.state.lock().region(memory)?.backing {
-            Backing::Writable { vram, .. }
-                if offset.saturating_add(bytes.len() as u64) <= vram.extent().size =>
-            {
-                if is_ordered {
-                    self.tile(0)?.mmio().publish().translate()?;
-                }
-                vram.write(offset as usize, bytes).translate()
-            }
-            _ => Err(Error::Invalid(
-                "the CPU cannot write those bytes of VRAM".into(),
-            )),
-        }
+        Ok((self.insert(range, backing, charges, &mapping)?, window))
     }
 
     /// Pins the start of a sealed memfd, and maps it.

@@ -257,6 +257,13 @@ impl Bus for ModelBus {
         self.access(|card| card.write(ModelBar::Vram, address.get(), data))
     }
 
+    fn write_vram_lines(&self, address: VramAddress, lines: &[hal::Line]) -> hal::Result<()> {
+        let addresses = (address.get()..).step_by(hal::LINE_BYTES);
+        self.access(|card| {
+            (addresses.zip(lines)).for_each(|(at, line)| card.write(ModelBar::Vram, at, line));
+        })
+    }
+
     fn iova_ranges(&self) -> Vec<RangeInclusive<u64>> {
         self.slot.card.iova_ranges()
     }

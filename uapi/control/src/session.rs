@@ -10,7 +10,7 @@ use tilewright_firmware_iface::{AddressSpaceRoot, Context};
 use tilewright_fork::sync::{Mutex, RwLock};
 use tilewright_protocol::{
     Access, ClockSample, Control, Error, Import, ImportedWord, Listener, Loss, LossCause, Mapping,
-    MemoryId, QueueId, QueueRequest, Result, ShareKey, TileSet,
+    MemoryId, QueueId, QueueRequest, Result, ShareKey, TileSet, VramWindow,
 };
 
 use crate::boot::BootedTile;
@@ -300,12 +300,12 @@ impl Control for Session {
         self.serve(|session| session.space.map_host(mapping, memory))
     }
 
-    fn allocate_writable(&self, mapping: Mapping, tile: u32) -> Result<MemoryId> {
+    fn allocate_writable(
+        &self,
+        mapping: Mapping,
+        tile: u32,
+    ) -> Result<(MemoryId, Arc<dyn VramWindow>)> {
         self.serve(|session| session.space.allocate_writable(mapping, tile))
-    }
-
-    fn write(&self, memory: MemoryId, offset: u64, bytes: &[u8], is_ordered: bool) -> Result<()> {
-        self.serve(|session| session.space.write(memory, offset, bytes, is_ordered))
     }
 
     fn free(&self, memory: MemoryId) -> Result<()> {

@@ -63,6 +63,19 @@ pub trait Listener: Send + Sync {
     fn lost(&self, loss: Loss);
 }
 
+/// The unit of [`VramWindow::write`].
+pub const LINE_BYTES: usize = 64;
+
+/// The CPU's way through the BAR to [writable](Control::allocate_writable) VRAM. No call waits for
+/// a lock. All fail once the memory is freed, or its session has ended.
+pub trait VramWindow: Send + Sync {
+    /// Stores `lines` at a multiple of their size.
+    fn write(&self, offset: u64, lines: &[[u8; LINE_BYTES]]) -> Result<()>;
+
+    /// Stores one aligned word, after all earlier stores to the card have landed.
+    fn release(&self, offset: u64, value: u32) -> Result<()>;
+}
+
 /// One session on one card. Once it is lost, all but `free` and `destroy_queue` fail with
 /// [`Error::Lost`].
 pub trait Control: Send + Sync {
@@ -73,21 +86,13 @@ pub trait Control: Send + Sync {
     /// coherently with the CPU's caches.
     fn map_host(&self, mapping: Mapping, memory: BorrowedFd<'_>) -> Result<MemoryId>;
 
-    /// Allocates zeroed VRAM on `tile` that the CPU can [write](Self::write). Only the process that
-    /// owns the card can, since no other may reach a BAR.
-    fn allocate_writable(&self, _mapping: Mapping, _tile: u32) -> Result<MemoryId> {
-        Err(Error::Invalid(NO_BAR.into()))
-    }
-
-    /// Stores to [such memory](Self::allocate_writable) through the BAR. With `is_ordered`, all
-    /// earlier stores land first.
-    fn write(
+    /// Allocates zeroed VRAM on `tile` that the CPU can write. Only the process that owns the card
+    /// can, since no other may reach a BAR.
+    fn allocate_writable(
         &self,
-        _memory: MemoryId,
-        _offset: u64,
-        _bytes: &[u8],
-        _is_ordered: bool,
-    ) -> Result<()> {
+        _mapping: Mapping,
+        _tile: u32,
+    ) -> Result<(MemoryId, Arc<dyn VramWindow>)> {
         Err(Error::Invalid(NO_BAR.into()))
     }
 

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use tilewright_hal::{Card, DmaMapping, Extent, HostMemory, VisibleVram};
+use tilewright_hal::{Card, DmaMapping, Extent, HostMemory};
 use tilewright_protocol::{Error, Mapping, Result};
 use tilewright_ring::Doorbell;
 
 use super::Imported;
 use super::vram::OwnVram;
+use super::window::WritableVram;
 use crate::budget::Charge;
 use crate::error::Translate;
 use crate::{Budget, Resource};
@@ -54,7 +55,7 @@ pub(super) enum Backing {
     Vram(OwnVram),
     /// VRAM that the CPU writes through the BAR.
     Writable {
-        vram: VisibleVram,
+        vram: WritableVram,
         _charge: Charge,
     },
     Host(Arc<Pinned>),
@@ -65,7 +66,7 @@ impl Backing {
     pub fn extents(&self) -> Vec<Extent> {
         match self {
             Self::Vram(vram) => vram.extents(),
-            Self::Writable { vram, .. } => vec![vram.extent()],
+            Self::Writable { vram, .. } => vec![vram.extent],
             Self::Host(pinned) => vec![pinned.extent()],
             Self::Imported(imported) => imported.extents(),
         }

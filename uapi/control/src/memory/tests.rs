@@ -104,6 +104,30 @@ fn memfd(size: u64, seals: SealFlag) -> OwnedFd {
 }
 
 #[test]
+fn a_window_writes_only_its_own_vram_and_only_until_that_is_freed() {
+    let line = [[7; 64]];
+    let mut outlives_space = None;
+    with_space("b580", |space, gpu| {
+        let (memory, window) = space.allocate_writable(at(2 * MIB, 2 * MIB), 0).unwrap();
+        window.write(2 * MIB - 128, &line).unwrap();
+        window.release(2 * MIB - 64, 0x0909_0909).unwrap();
+        let start = space.state.lock().regions[&memory].backing.extents()[0].address;
+        let (mut found, address) = ([1; 72], hal::VramAddress::new(start + 2 * MIB - 128));
+        gpu.card.bus().read_vram(address, &mut found).unwrap();
+        assert_eq!(found[..], [&line[0][..], &[9; 4], &[0; 4]].concat());
+
+        for offset in [4, 2 * MIB, u64::MAX - 63] {
+            assert!(window.write(offset, &line).is_err());
+        }
+        assert!(window.release(2, 0).is_err() && window.release(2 * MIB, 0).is_err());
+        space.free(memory).unwrap();
+        assert!(window.write(0, &line).is_err() && window.release(0, 1).is_err());
+        outlives_space = Some(space.allocate_writable(at(2 * MIB, 2 * MIB), 0).unwrap().1);
+    });
+    assert!(outlives_space.unwrap().write(0, &line).is_err());
+}
+
+#[test]
 fn memory_is_spread_cleared_and_kept_until_every_tile_has_forgotten_it() {
     with_space("max1550", |space, gpu| {
         let empty = gpu.available();

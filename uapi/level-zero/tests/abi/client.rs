@@ -14,7 +14,7 @@ unsafe extern "C" {
     pub fn zeGetDriverProcAddrTable(version: u32, table: *mut usize) -> u32;
 }
 
-const OWN_CARDS: &str = "ABI_TEST_CARDS";
+pub const OWN_CARDS: &str = "ABI_TEST_CARDS";
 
 /// Whether this process was started by [`alone`].
 pub fn is_alone() -> bool {

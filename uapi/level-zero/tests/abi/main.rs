@@ -8,6 +8,7 @@ mod contexts;
 mod handles;
 mod ipc;
 mod misuse;
+mod rings;
 mod tables;
 mod threads;
 mod work;

@@ -80,6 +80,7 @@ impl Launcher {
         encoder.patch_inline_data(batch, &inline, level);
         let (offset, is_predicated) = (self.heap_offset(payload), condition.is_some());
         encoder.launch_indirect(batch, &kernel.walker, offset, &inline_data, is_predicated);
+        commands.end_patched_commands()?;
         retire_surfaces(commands, kernel)
     }
 }

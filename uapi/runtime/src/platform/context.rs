@@ -109,8 +109,10 @@ impl Context {
         }
     }
 
-    /// A new queue, which [`Platform::synchronize_device`] waits for.
+    /// A new queue, which [`Platform::synchronize_device`] waits for. Its ring lies where
+    /// `TILEWRIGHT_RINGS` says.
     pub fn queue(&self, device: &Device, options: ListOptions) -> Result<Arc<Queue>> {
+        let options = options.ring_placement(self.platform.ring_placement);
         let queue = Arc::new(Queue::new(&self.address_space, device, options)?);
         self.platform.register(&queue);
         Ok(queue)

@@ -9,7 +9,9 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::allocations::{Allocations, check_not_null};
 use super::error::{Cause, Result, require, warn};
 use super::queue::Queue;
-use crate::{Context, Device, Driver, ErrorKind, Operand, is_device_pointer};
+use crate::{Context, Device, Driver, ErrorKind, Operand, RingPlacement, is_device_pointer};
+
+const RINGS: &str = "TILEWRIGHT_RINGS";
 
 /// The cards that the environment names, opened once for all C APIs.
 pub struct Platform {
@@ -19,6 +21,7 @@ pub struct Platform {
     address_spaces: Mutex<Vec<Context>>,
     pub(super) allocations: Allocations,
     queues: Mutex<Vec<Weak<Queue>>>,
+    pub(super) ring_placement: RingPlacement,
 }
 
 impl Platform {
@@ -54,7 +57,16 @@ impl Platform {
     }
 
     fn open() -> crate::Result<Self> {
+        let ring_placement = ring_placement_from_env()?;
         let driver = Driver::from_env()?;
+        if ring_placement == RingPlacement::Vram
+            && let Some(served) = driver.devices().iter().find(|it| it.card().is_served)
+        {
+            return Err(ErrorKind::InvalidOption.because(format!(
+                "{RINGS}=vram needs a card that this process owns, and a daemon serves {served}; \
+                 unset the variable"
+            )));
+        }
         for failure in driver.failures() {
             warn(failure);
         }
@@ -72,6 +84,7 @@ impl Platform {
             address_spaces: Mutex::default(),
             allocations: Allocations::default(),
             queues: Mutex::default(),
+            ring_placement,
         })
     }
 
@@ -159,5 +172,15 @@ impl Platform {
         let mut queues = self.queues.lock();
         queues.retain(|queue| queue.strong_count() > 0);
         queues.push(Arc::downgrade(queue));
+    }
+}
+
+fn ring_placement_from_env() -> crate::Result<RingPlacement> {
+    match tilewright_text::variable(RINGS) {
+        None => Ok(RingPlacement::default()),
+        Some(name) if name.eq_ignore_ascii_case("system") => Ok(RingPlacement::SystemMemory),
+        Some(name) if name.eq_ignore_ascii_case("vram") => Ok(RingPlacement::Vram),
+        Some(name) => Err(ErrorKind::InvalidOption
+            .because(format!("{RINGS}: {name:?} is neither `system` nor `vram`"))),
     }
 }

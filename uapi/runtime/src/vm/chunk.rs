@@ -7,7 +7,7 @@ use std::sync::Arc;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use tilewright_protocol::{
-    self as protocol, Access, Control, Mapping, MemoryId, Purpose, ShareKey,
+    self as protocol, Access, Control, Mapping, MemoryId, Purpose, ShareKey, VramWindow,
 };
 use tilewright_ring::GpuAddress;
 
@@ -30,6 +30,7 @@ pub(super) struct Chunk {
     health: Arc<Health>,
     /// Its name on each card that maps it.
     names: Vec<(usize, MemoryId)>,
+    window: Option<Arc<dyn VramWindow>>,
     /// Dropped before the addresses can be given to anything else.
     _vram: Option<Marked>,
     addresses: Addresses,
@@ -55,7 +56,14 @@ impl Chunk {
             Place::Shadowed(vram) => {
                 let tile = vram.tiles.0.trailing_zeros();
                 chunk.addresses.back_privately()?;
-                chunk.map(cards, place, |card, to| card.allocate_writable(to, tile))
+                let mut window = None;
+                let mapped = chunk.map(cards, place, |card, to| {
+                    let (name, opened) = card.allocate_writable(to, tile)?;
+                    window = Some(opened);
+                    Ok(name)
+                });
+                chunk.window = window;
+                mapped
             }
             _ => {
                 let memory = sealed_memory(chunk.size())?;
@@ -93,6 +101,7 @@ impl Chunk {
         Self {
             health: health.clone(),
             names: Vec::new(),
+            window: None,
             _vram: is_unreadable.then(|| Marked::new(start..start + size)),
             addresses,
         }
@@ -103,7 +112,7 @@ impl Chunk {
         &mut self,
         cards: usize,
         place: Place,
-        request: impl Fn(&dyn Control, Mapping) -> protocol::Result<MemoryId>,
+        mut request: impl FnMut(&dyn Control, Mapping) -> protocol::Result<MemoryId>,
     ) -> Result<()> {
         let mapping = Mapping {
             address: self.start(),
@@ -121,11 +130,9 @@ impl Chunk {
         Ok(())
     }
 
-    /// Copies `bytes`, a part of this chunk's shadow buffer, to VRAM.
-    pub fn write_shadowed(&self, bytes: &[u8], is_ordered: bool) -> Result<()> {
-        let ((card, name), offset) = (self.names[0], bytes.as_ptr().addr() as u64 - self.start().0);
-        self.health
-            .request(card, |card| card.write(name, offset, bytes, is_ordered))
+    /// For a [shadowed](Place::Shadowed) chunk, its addresses and the way to their VRAM.
+    pub fn window(&self) -> Option<(Range<u64>, Arc<dyn VramWindow>)> {
+        Some((self.range(), self.window.clone()?))
     }
 
     /// Exports the addresses `range`. Unless they fill their pages, of `page` bytes, only the same

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use tilewright_fork::sync::Mutex;
-use tilewright_protocol::{Access, Mapping};
+use tilewright_protocol::{Access, Mapping, VramWindow};
 use tilewright_ring::GpuAddress;
 
 use super::addresses::{Addresses, Heap, HeapPart};
@@ -404,14 +404,12 @@ impl Space {
         }
     }
 
-    /// Copies `bytes`, which lie in an allocation of the [shadowed](Place::Shadowed) `place`, to
-    /// VRAM. With `is_ordered`, all earlier stores land first.
-    pub fn write_shadowed(&self, place: Place, bytes: &[u8], is_ordered: bool) -> Result<()> {
+    /// The mapping that holds `address`, which is allocated in the [shadowed](Place::Shadowed)
+    /// `place`, and the way to its VRAM.
+    pub fn window_at(&self, place: Place, address: u64) -> (Range<u64>, Arc<dyn VramWindow>) {
         let mut pools = self.holdings.pools.lock();
-        let chunk = pools.of(place).chunk_at(bytes.as_ptr().addr() as u64);
-        chunk
-            .expect("an allocation's chunk")
-            .write_shadowed(bytes, is_ordered)
+        let window = pools.of(place).chunk_at(address).and_then(Chunk::window);
+        window.expect("a shadowed allocation's chunk")
     }
 }
 

@@ -69,6 +69,8 @@ pub struct Round {
     pub launches: Vec<Launch>,
     /// The reading that serves as its clock.
     pub clock: fn(&Launch) -> f64,
+    /// The CPU's stores to the card for a launch, where the driver tells them.
+    pub stores: Option<f64>,
 }
 
 impl Round {
@@ -134,6 +136,7 @@ mod tests {
         Round {
             launches: read(trace.concat().as_bytes()).unwrap(),
             clock: |launch| launch.now,
+            stores: None,
         }
     }
 

@@ -3,6 +3,7 @@
 mod launches;
 mod program;
 mod rows;
+mod stores;
 
 use std::fs;
 use std::path::Path;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::launches::{self, Launch, Round};
+use super::stores;
 use crate::lab::software;
 use crate::process::Running;
 use crate::workspace;
@@ -35,14 +36,27 @@ pub struct Card {
 /// The rounds of each shape that a driver offers on a card, or none if waiting lists held it up.
 pub type Rounds = HashMap<Shape, Vec<Round>>;
 
-/// Our driver, with no setting changed.
+/// One list, for which our driver is told to put its rings in VRAM. Intel's does so by default.
+pub const VRAM_RING: Shape = Shape("vram-ring", 200);
+
+/// Our driver, with no setting changed but for [`VRAM_RING`].
 pub fn on_tilewright(library: &Path, card: &Card, shapes: &[Shape]) -> Result<Rounds> {
-    let mut command = software::client_on_driver(PROGRAM, library)?;
-    command.env(
-        "TILEWRIGHT_DEVICE",
-        format!("model:{}+trace=trace", card.name),
-    );
-    run(command, "tilewright", card, shapes, |launch| launch.now)
+    let command = || -> Result<Command> {
+        let mut command = software::client_on_driver(PROGRAM, library)?;
+        let model = format!("model:{}+trace=trace", card.name);
+        (command.env("TILEWRIGHT_DEVICE", model)).env_remove("TILEWRIGHT_RINGS");
+        Ok(command)
+    };
+    let (in_vram, usual): (Vec<_>, Vec<_>) = shapes.iter().partition(|&&it| it == VRAM_RING);
+    let mut rounds = run(command()?, "tilewright", card, &usual, |launch| launch.now)?;
+
+    let (mut command, trace) = (command()?, tempfile::NamedTempFile::new()?);
+    (command.env("TILEWRIGHT_RINGS", "vram")).env("TILEWRIGHT_TRACE", trace.path());
+    let mut others = run(command, "tilewright-vram", card, &in_vram, |it| it.now)?;
+    let stores = stores::per_append(BufReader::new(trace))?;
+    (others.values_mut().flatten()).for_each(|round| round.stores = Some(stores));
+    rounds.extend(others);
+    Ok(rounds)
 }
 
 /// Intel's runtime, with no setting changed. The stand-in's clock is the real one, so the time
@@ -106,7 +120,11 @@ fn deal(
         ensure!(launches.len() == shape.1, "launches of {rest} are missing");
         let of_shape = rounds.entry(shape).or_default();
         match outcome {
-            "round" => of_shape.push(Round { launches, clock }),
+            "round" => of_shape.push(Round {
+                launches,
+                clock,
+                stores: None,
+            }),
             _ => of_shape.clear(),
         }
     }

@@ -1,7 +1,7 @@
 //! The rows of the card's table, and their targets.
 
 use super::launches::{Launch, Round, median};
-use super::program::{Card, Rounds, Shape};
+use super::program::{Card, Rounds, Shape, VRAM_RING};
 use crate::speed::verdict;
 
 const ONE_LIST: Shape = Shape("counter", 200);
@@ -31,6 +31,7 @@ enum Figure {
     /// Its time over that of another shape.
     TimesAsLongAs(Shape),
     Pauses,
+    Stores,
 }
 
 #[derive(Clone, Copy)]
@@ -51,7 +52,7 @@ pub struct Row {
 }
 
 pub fn rows() -> Vec<Row> {
-    use Figure::{Microseconds, Pauses, PerLaunch, TimesAsLongAs, Total};
+    use Figure::{Microseconds, Pauses, PerLaunch, Stores, TimesAsLongAs, Total};
     use Target::{AtLeast, AtMost, HalfOfFirstRelease, NoMoreThanIntel};
 
     let mut rows = Vec::new();
@@ -131,12 +132,27 @@ pub fn rows() -> Vec<Row> {
     for (work, shape, target) in [
         ("Replay", REPLAY, AtMost(0.0)),
         ("Backlog", ALONE, HalfOfFirstRelease),
+        ("Ring in VRAM", VRAM_RING, AtMost(0.0)),
     ] {
         let reads = PerLaunch(|launch| launch.pcie_reads + launch.payload_reads);
         row(work, "reads across PCIe", shape, reads, target);
         let payload = PerLaunch(|launch| launch.payload_reads);
         row(work, "of which payload", shape, payload, Target::None);
     }
+    row(
+        "Ring in VRAM",
+        "the host's stores",
+        VRAM_RING,
+        Stores,
+        Target::None,
+    );
+    row(
+        "Ring in VRAM",
+        "µs a launch",
+        VRAM_RING,
+        Microseconds,
+        Target::None,
+    );
     rows
 }
 
@@ -154,6 +170,7 @@ impl Row {
             Figure::Microseconds => time(self.shape)?,
             Figure::TimesAsLongAs(other) => time(self.shape)? / time(other)?,
             Figure::Pauses => of(self.shape, &Round::pauses)?,
+            Figure::Stores => rounds[&self.shape].first()?.stores?,
         };
         // A row is judged as it is shown, so what a round pays only once or twice drops out.
         let scale = 10_f64.powi(self.decimals() as i32);
@@ -162,7 +179,7 @@ impl Row {
 
     fn decimals(&self) -> usize {
         match self.figure {
-            Figure::Total(_) | Figure::Pauses => 0,
+            Figure::Total(_) | Figure::Pauses | Figure::Stores => 0,
             Figure::PerLaunch(_) | Figure::Microseconds => 1,
             Figure::TimesAsLongAs(_) => 2,
         }
@@ -174,6 +191,7 @@ impl Row {
         }
         match self.measure(rounds) {
             Some(figure) => format!("{figure:.*}", self.decimals()),
+            None if matches!(self.figure, Figure::Stores) => "not counted".into(),
             None => "held up".into(),
         }
     }
