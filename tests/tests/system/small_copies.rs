@@ -81,16 +81,19 @@ fn a_source_is_read_after_the_earlier_copy_into_it() -> Outcome {
 fn a_source_behind_unfinished_work_is_read_at_its_turn() -> Outcome {
     let rig = Rig::new("b580")?;
     let (mut list, heap) = (rig.copy_list()?, on_heap(pattern(1, 64)));
-    let [first, second, other] = [rig.zeros(16)?, rig.zeros(16)?, rig.zeros(16)?];
+    let (first, next) = (rig.zeros(16)?, rig.zeros(16)?);
+    let (last, other) = (rig.zeros(16)?, rig.zeros(16)?);
     rig.model().pause();
     list.copy_any(&first, on_heap(pattern(3, 64)), Order::NONE)?;
+    list.copy_any(&next, on_heap(pattern(4, 64)), Order::NONE)?;
     list.fill(other.all(), &[1], Order::NONE)?;
-    list.copy_any(&second, heap.clone(), Order::NONE)?;
+    list.copy_any(&last, heap.clone(), Order::NONE)?;
     heap.write(0, &pattern(2, 64))?;
     rig.model().resume();
     assert_finishes(&list);
     assert_eq!(first.all().to_vec::<u8>()?, pattern(3, 64));
-    assert_eq!(second.all().to_vec::<u8>()?, pattern(2, 64));
+    assert_eq!(next.all().to_vec::<u8>()?, pattern(4, 64));
+    assert_eq!(last.all().to_vec::<u8>()?, pattern(2, 64));
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
 // It has no weak count, which would cost each object's end a second atomic operation.
-use triomphe::Arc;
+use triomphe::{Arc, UniqueArc};
 
 use crate::{Api, Misuse, refuse};
 
@@ -47,7 +47,11 @@ impl<T: Object> Shared<T> {
     pub fn new(value: T) -> Self {
         let (header, tag) = (T::Api::header(), T::TAG);
         let prefix = Prefix { header, tag };
-        Self(Arc::new(Inner { prefix, value }))
+        // With its room allocated first, a large value is copied only once.
+        let mut inner = UniqueArc::new_uninit();
+        inner.write(Inner { prefix, value });
+        // SAFETY: it was just written.
+        Self(unsafe { UniqueArc::assume_init(inner) }.shareable())
     }
 
     /// Its handle, for a query that gives the caller no reference.

@@ -49,6 +49,7 @@ impl Module {
     }
 
     /// A new instance of a kernel, with no argument set.
+    #[inline]
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         Ok(Kernel {
             state: KernelState::new(self.loaded.code(name)?, self.member.users)?,

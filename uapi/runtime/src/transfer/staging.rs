@@ -38,6 +38,8 @@ pub(crate) struct Staging {
     pieces: Recycler<Allocation>,
     /// The bytes of the current piece that are taken.
     used: usize,
+    /// The section that took the last of them.
+    last_section: u64,
 }
 
 impl Default for Staging {
@@ -45,6 +47,7 @@ impl Default for Staging {
         Self {
             pieces: Recycler::new(Capacity::new(PIECE as u64, 16 << 20)),
             used: PIECE,
+            last_section: 0,
         }
     }
 }
@@ -82,6 +85,10 @@ impl Staging {
     ) -> Result<bool> {
         let bytes = from.size();
         assert!(bytes <= PIECE as u64 && !from.is_vram());
+        // The start of the piece is likelier than the rest to be in the CPU's cache and page tables.
+        if engine.ring().counter.slots().has_reached(self.last_section) {
+            self.used = 0;
+        }
         let room = self.room(engine.ring(), bytes as usize)?;
         // SAFETY: the room is ours, and the bytes are valid during the call that names them.
         unsafe { copy_shared(pointer(room), pointer(from.address()), bytes as usize) };
@@ -140,6 +147,7 @@ impl Staging {
         let room = piece.address() + self.used as u64;
         // The GPU may have cached the rest of a line before the host wrote it.
         self.used += bytes.next_multiple_of(HOST_LINE as usize);
+        self.last_section = ring.section();
         Ok(room)
     }
 }
