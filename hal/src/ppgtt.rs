@@ -467,7 +467,9 @@ impl Ppgtt {
         }
         placed()
             .try_for_each(|(at, extent)| self.builder.map(&mut self.root, at, extent, access))?;
-        self.mmio.publish()
+        self.mmio.publish()?;
+        // The next doorbell may lie in host memory, where no posted write is sure to precede it.
+        self.mmio.flush()
     }
 
     /// Unmaps whatever is mapped in a range, which must hold whole mappings.

@@ -67,10 +67,21 @@ impl<'a> Batch<'a> {
         self.end - self.next.addr().get() >= 4 * dwords
     }
 
+    /// Spares the next `dwords` their checks.
+    ///
+    /// # Safety
+    /// It must [have that room](Self::has_room).
+    #[inline(always)]
+    pub unsafe fn assume_room(&mut self, dwords: usize) -> &mut Self {
+        // SAFETY: the caller's promise. Debug builds check it.
+        unsafe { std::hint::assert_unchecked(self.has_room(dwords)) };
+        self
+    }
+
     /// Appends one command.
     #[inline(always)]
     pub fn push<const N: usize>(&mut self, command: [u32; N]) {
-        self.push_prefix(&command, N);
+        *self.advance(N) = command;
     }
 
     /// Appends the data of a command.
@@ -83,30 +94,15 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Appends the first `used` of `words`, and returns all of them for patching. A copy of fixed
-    /// size is a few vector moves, which one of varying size is not.
+    /// Passes the first `used` of the next `N` words, and returns all `N` for writing.
     #[inline(always)]
-    pub(crate) fn push_prefix<const N: usize>(
-        &mut self,
-        words: &[u32; N],
-        used: usize,
-    ) -> &mut [u32; N] {
+    pub(crate) fn advance<const N: usize>(&mut self, used: usize) -> &mut [u32; N] {
         assert!(self.has_room(N), "the batch buffer is full");
-        let used = used.min(N);
-        let mut written = self.next.cast::<[u32; N]>();
         // SAFETY: at least `N` words remain, and they are ours alone.
         unsafe {
-            // In halves, since the compiler calls `memcpy` for over 128 bytes.
-            let (to, half) = (self.next.as_ptr(), N / 2);
-            if size_of::<[u32; N]>() > 128 {
-                to.copy_from_nonoverlapping(words.as_ptr(), half);
-                to.add(half)
-                    .copy_from_nonoverlapping(words.as_ptr().add(half), N - half);
-            } else {
-                written.write(*words);
-            }
-            self.next = self.next.add(used);
-            written.as_mut()
+            let words = self.next.cast().as_mut();
+            self.next = self.next.add(used.min(N));
+            words
         }
     }
 }

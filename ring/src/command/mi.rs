@@ -13,8 +13,6 @@ pub const ARBITRATION_POINT: [u32; 1] = [mi(0x05, 1)];
 pub const BATCH_END: [u32; 1] = [mi(0x0a, 1)];
 /// `MI_MEM_FENCE`: earlier writes reach system memory before later ones.
 pub const RELEASE_FENCE: [u32; 1] = [mi(0x09, 1)];
-/// `MI_MEM_FENCE`: later reads see what the host wrote before the last semaphore.
-pub const ACQUIRE_FENCE: [u32; 1] = [mi(0x09, 1) | 1];
 
 /// The bit of most MI commands that selects the GGTT.
 const USE_GGTT: u32 = 22;
@@ -153,6 +151,7 @@ pub enum Register {
 
 impl Register {
     /// The offset, and the header bits that say how to take it.
+    #[inline]
     const fn split(self) -> (u32, u32) {
         match self {
             Self::Absolute(offset) => (offset, 0),
@@ -175,6 +174,7 @@ pub const fn load_register_from(register: Register, from: GpuAddress) -> [u32; 4
 }
 
 /// `MI_STORE_REGISTER_MEM`.
+#[inline]
 pub const fn store_register(register: Register, to: Address) -> [u32; 4] {
     let (offset, mode) = register.split();
     let (low, high, global) = to.split(USE_GGTT);

@@ -124,6 +124,7 @@ impl SurfaceState {
     pub const WINDOW: u64 = 256 << 20;
 
     /// `elements` elements, each `pitch` bytes after the last.
+    #[inline(always)]
     pub(crate) const fn new(
         kind: SurfaceKind,
         base: GpuAddress,
@@ -144,6 +145,15 @@ impl SurfaceState {
         state[5] = (l1 as u32) << 16;
         state[8] = low(base.0);
         state[9] = high(base.0);
+        Self(state)
+    }
+
+    /// The same at another base. A null surface stays one.
+    #[inline(always)]
+    pub fn moved_to(&self, base: GpuAddress) -> Self {
+        let mut state = [0; 16];
+        state[..8].copy_from_slice(&self.0[..8]);
+        (state[8], state[9]) = (low(base.0), high(base.0));
         Self(state)
     }
 }

@@ -1,6 +1,6 @@
 //! A compute engine's state, caches and limits.
 
-use super::rules::{DispatchAll, Rules, size_code};
+use super::rules::{DispatchAll, Rules};
 use super::{Encoder, STALL, STALL_AND_FLUSH_L1};
 use crate::command::state::{self, FrontEnd, L1Policy, SurfaceKind, SurfaceState};
 use crate::command::{self, PipeControl, Register, Write};
@@ -48,11 +48,9 @@ impl ComputeUnits {
         let per_slice = xe_cores_per_slice.max(1);
         let slices = (u128::BITS - xe_core_mask.leading_zeros()).div_ceil(per_slice);
         let rules = Rules::of(generation);
-        let sizes = rules.local_memory_sizes.iter().map(|(kib, _)| kib << 10);
-        let fitting = sizes.filter(|&size| size <= local_memory_per_xe_core);
         Self {
             rules,
-            max_local_memory: fitting.max().unwrap_or(0),
+            max_local_memory: (rules.local_memory_sizes).largest_within(local_memory_per_xe_core),
             xe_cores: xe_core_mask.count_ones().max(1),
             positions: slices * per_slice,
             slices,
@@ -75,11 +73,13 @@ impl ComputeUnits {
     }
 
     /// The threads that one Xe core holds, at 256 registers each if `large_registers`.
+    #[inline]
     pub fn threads_per_xe_core(&self, large_registers: bool) -> u32 {
         self.threads_per_xe_core >> u32::from(large_registers)
     }
 
     /// The bytes of local memory in one Xe core.
+    #[inline]
     pub fn local_memory_per_xe_core(&self) -> u32 {
         self.local_memory_per_xe_core
     }
@@ -92,12 +92,12 @@ impl ComputeUnits {
 
     /// What a group that asks for `bytes` of local memory takes from its Xe core.
     pub fn round_local_memory(&self, bytes: u32) -> u32 {
-        size_code(self.rules.local_memory_sizes, bytes).0
+        self.rules.local_memory_sizes.round(bytes).0
     }
 
     /// The local memory that an Xe core sets aside when a launch prefers `bytes`.
     pub fn round_local_memory_split(&self, bytes: u32) -> u32 {
-        let (size, _) = size_code(self.rules.preferred_local_memory_sizes, bytes);
+        let (size, _) = self.rules.preferred_local_memory_sizes.round(bytes);
         size.min(self.local_memory_per_xe_core)
     }
 
@@ -109,6 +109,11 @@ impl ComputeUnits {
     /// Whether the hardware can be told to make all of a launch's groups resident together.
     pub fn can_dispatch_all(&self) -> bool {
         self.rules.dispatch_all != DispatchAll::Nowhere
+    }
+
+    /// Whether [`Encoder::retire_surfaces`] writes anything.
+    pub fn must_retire_surfaces(&self) -> bool {
+        self.rules.invalidates_after_surfaces
     }
 
     /// The size of an EU register in bytes.
@@ -128,6 +133,7 @@ impl ComputeUnits {
     }
 
     /// How many threads' worth of scratch or private memory a kernel can address.
+    #[inline]
     pub fn thread_slots(&self) -> u32 {
         self.positions * self.threads_per_xe_core * self.rules.slots_per_thread
     }
@@ -156,23 +162,18 @@ impl ComputeUnits {
         )
     }
 
-    /// The surface through which a bindless kernel reaches `bytes` bytes at `start`, which is a
-    /// multiple of four.
-    pub fn buffer_surface(&self, start: GpuAddress, bytes: u64) -> SurfaceState {
-        let kind = if start.0 == 0 {
-            SurfaceKind::Null
-        } else {
-            SurfaceKind::Buffer
+    /// The surface through which a bindless kernel reaches what follows `start`, a multiple of
+    /// four. It is as large as can be, so that it behaves as a plain pointer would.
+    #[inline(always)]
+    pub fn buffer_surface(&self, start: GpuAddress) -> SurfaceState {
+        let kind = match start.0 {
+            0 => SurfaceKind::Null,
+            _ => SurfaceKind::Buffer,
         };
-        let bytes = u32::try_from(bytes.next_multiple_of(4)).unwrap_or(u32::MAX);
-        SurfaceState::new(
-            kind,
-            start,
-            bytes,
-            1,
-            self.rules.cached,
-            self.rules.l1_policy,
-        )
+        let Rules {
+            cached, l1_policy, ..
+        } = *self.rules;
+        SurfaceState::new(kind, start, u32::MAX, 1, cached, l1_policy)
     }
 }
 
@@ -264,6 +265,7 @@ impl Encoder {
     }
 
     /// Follows launches of kernels that reach memory through surfaces. It may wait for them.
+    #[inline]
     pub fn retire_surfaces(&self, batch: &mut Batch) {
         if self.rules.invalidates_after_surfaces {
             batch.push(STALL.with_state_invalidate(true).encode(Write::Nothing));

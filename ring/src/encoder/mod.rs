@@ -8,12 +8,16 @@ mod compute;
 mod indirect;
 mod recording;
 mod rules;
+mod section;
+mod stamp;
 #[cfg(test)]
 mod tests;
 mod walker;
 
 pub use compute::{ComputeState, ComputeUnits, Scratch};
 pub use indirect::{BatchLevel, GridWord};
+pub use section::Shortcut;
+pub use stamp::StampSlot;
 pub use walker::{Grid, GroupShape, LocalMemorySplit, PostSync, Walker};
 
 use crate::blits::{Rows, Source};
@@ -21,12 +25,13 @@ use crate::command::{
     self, Alu, Compare, FlushDw, Gpr, PipeControl, Register, Write, blit, high, low, state,
 };
 use crate::{Batch, Blit, EngineClass, Generation, GpuAddress};
-use rules::{Acquire, Blitter, Release, Rules};
+use rules::{Blitter, Release, Rules};
 
 const STALL: PipeControl = PipeControl::new().with_stall(true);
 const STALL_AND_FLUSH_L1: PipeControl = STALL
     .with_dataport_flush(true)
     .with_untyped_dataport_flush(true);
+const STALL_AND_FLUSH_L3: PipeControl = STALL_AND_FLUSH_L1.with_data_cache_flush(true);
 
 /// The register that [`Encoder::store_sum`] overwrites. Indirect launches also overwrite 2 to 7.
 const TEMPORARY: Gpr = Gpr::new(0);
@@ -50,8 +55,6 @@ impl Encoder {
     pub const SIGNAL_DWORDS: usize = 16;
     /// The size of [`Self::jump`] and [`Self::call`].
     pub const JUMP_DWORDS: usize = 3;
-    /// The most that [`Self::await_section`] writes.
-    pub const AWAIT_SECTION_DWORDS: usize = 15;
     /// The size of the window at the heap's base that holds kernels' code and payloads.
     pub const HEAP_BYTES: u64 = (1 << 32) - 4096;
 
@@ -86,7 +89,7 @@ impl Encoder {
         fence_page: GpuAddress,
         engines: u32,
     ) {
-        if self.rules.acquire == Acquire::Fence {
+        if self.rules.has_fence_page {
             batch.push(state::fence_address(fence_page));
         }
         if self.class == EngineClass::Compute {
@@ -142,21 +145,11 @@ impl Encoder {
         }
     }
 
-    /// [`Self::signal`] right after another, so that there is no work to wait for.
-    #[inline(always)]
-    pub fn signal_again(&self, batch: &mut Batch, to: GpuAddress, value: u64) {
-        self.release_fence(batch);
-        self.store(batch, to, value);
-    }
-
-    /// [`Self::signal`] right after a [launch](Self::launch) that had a post-sync.
+    /// [`Self::signal`] right after a [launch](Self::launch) whose post-sync has released all that
+    /// was written. Intel's runtime has no fence there either (`addBarrierWithPostSyncOperation`).
     #[inline(always)]
     pub fn signal_after_post_sync(&self, batch: &mut Batch, to: GpuAddress, value: u64) {
-        match (self.rules.always_releases, self.rules.release) {
-            // That post-sync was a signal.
-            (true, Release::DataCacheFlush) => self.signal_again(batch, to, value),
-            _ => self.signal(batch, to, value),
-        }
+        batch.push(STALL_AND_FLUSH_L1.encode(Write::Value(to.into(), value)));
     }
 
     /// Raises the engine's user interrupt. After [`Self::signal`], the value is there first.
@@ -165,7 +158,7 @@ impl Encoder {
         batch.push(command::USER_INTERRUPT);
     }
 
-    /// Writes 64 bits now, without waiting for earlier work.
+    /// Writes 64 bits now, without waiting for earlier work. Later commands wait for the write.
     #[inline]
     pub fn store(&self, batch: &mut Batch, to: GpuAddress, value: u64) {
         batch.push(command::store_qword(to.into(), value));
@@ -190,9 +183,8 @@ impl Encoder {
         self.release_fence(batch);
     }
 
-    /// Adds to a 32-bit word atomically, after a [`Self::release`] of all earlier work.
+    /// Adds to a 32-bit word atomically, without waiting for earlier work.
     pub fn atomic_add(&self, batch: &mut Batch, to: GpuAddress, value: u32) {
-        self.release(batch);
         batch.push(command::atomic_add(to, value));
     }
 
@@ -246,38 +238,6 @@ impl Encoder {
         }
         self.end(batch);
         batch.push(command::preparser(true));
-    }
-
-    /// Ends a section of a ring: holds the engine until the 32-bit `doorbell` is at least `value`,
-    /// and then runs what the host has written after this in the meantime.
-    #[inline(always)]
-    pub fn await_section(&self, batch: &mut Batch, doorbell: GpuAddress, value: u32) {
-        // The jump to the very next address drops what the engine had read ahead.
-        let wait = command::semaphore_wait(doorbell.into(), Compare::AtLeast, value);
-        if !self.rules.stops_preparser {
-            batch.push(wait);
-            batch.push(command::ACQUIRE_FENCE);
-            return self.jump(batch, batch.address() + 4 * Self::JUMP_DWORDS as u64);
-        }
-        let [stop] = command::preparser(false);
-        let [resume] = command::preparser(true);
-        let [w0, w1, w2, w3, w4] = wait;
-        let start = batch.address();
-        let jump = |dwords: u64| command::batch_start((start + 4 * dwords).into());
-        match self.rules.acquire {
-            Acquire::Fence => {
-                let ([fence], [j0, j1, j2]) = (command::ACQUIRE_FENCE, jump(10));
-                batch.push([stop, w0, w1, w2, w3, w4, fence, j0, j1, j2, resume]);
-            }
-            Acquire::Semaphore => {
-                // The doorbell is not zero by now, so this only costs the read that orders.
-                let again = command::semaphore_wait(doorbell.into(), Compare::NotEqual, 0);
-                let ([a0, a1, a2, a3, a4], [j0, j1, j2]) = (again, jump(14));
-                batch.push([
-                    stop, w0, w1, w2, w3, w4, a0, a1, a2, a3, a4, j0, j1, j2, resume,
-                ]);
-            }
-        }
     }
 
     /// One step of a copy or fill, on a copy engine. Later commands start once it is done.
@@ -370,7 +330,7 @@ impl Encoder {
     #[inline]
     fn host_flush(&self) -> PipeControl {
         match self.rules.release {
-            Release::DataCacheFlush => const { STALL_AND_FLUSH_L1.with_data_cache_flush(true) },
+            Release::DataCacheFlush => STALL_AND_FLUSH_L3,
             _ => STALL_AND_FLUSH_L1,
         }
     }

@@ -9,14 +9,6 @@ use crate::Generation;
 use crate::command::FlushDw;
 use crate::command::state::{L1Policy, Mocs};
 
-/// What makes the command streamer see the host's writes after a semaphore.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Acquire {
-    Fence,
-    /// A second semaphore, which always passes.
-    Semaphore,
-}
-
 /// What makes a kernel's writes to host memory visible there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Release {
@@ -44,8 +36,41 @@ pub(super) enum DispatchAll {
     Walker,
 }
 
-/// Sizes in KiB, rising, each with its code.
-pub(super) type SizeCodes = &'static [(u32, u8)];
+/// The sizes that the hardware has codes for. For each number of KiB, it holds the first size that
+/// is as large, or else the last, with its code.
+#[derive(Debug)]
+pub(super) struct SizeCodes([(u8, u8); Self::MAX_KIB + 1]);
+
+impl SizeCodes {
+    const MAX_KIB: usize = 160;
+
+    /// From sizes in KiB, rising, each with its code.
+    const fn new(sizes: &[(u8, u8)]) -> Self {
+        let (mut table, mut kib, mut next) = ([(0, 0); _], 0, 0);
+        while kib <= Self::MAX_KIB {
+            if (sizes[next].0 as usize) < kib && next + 1 < sizes.len() {
+                next += 1;
+            }
+            table[kib] = sizes[next];
+            kib += 1;
+        }
+        Self(table)
+    }
+
+    /// The bytes that a request for `bytes` gets, and their code.
+    #[inline(always)]
+    pub fn round(&self, bytes: u32) -> (u32, u8) {
+        let wanted = (bytes as usize + 1023) >> 10;
+        let (kib, code) = self.0[wanted.min(Self::MAX_KIB)];
+        (u32::from(kib) << 10, code)
+    }
+
+    /// The largest size that is at most `bytes`.
+    pub fn largest_within(&self, bytes: u32) -> u32 {
+        let sizes = self.0.iter().map(|&(kib, _)| u32::from(kib) << 10);
+        sizes.filter(|&size| size <= bytes).max().unwrap_or(0)
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Rules {
@@ -53,7 +78,8 @@ pub(super) struct Rules {
     /// For a walker's post-sync write.
     pub post_sync: Mocs,
     pub l1_policy: L1Policy,
-    pub acquire: Acquire,
+    /// Whether the engine has `MI_MEM_FENCE`, and so needs a page for system memory fences.
+    pub has_fence_page: bool,
     pub release: Release,
     /// Whether a copy engine, too, sees a kernel's writes only after that, even those to VRAM
     /// (`crossEngineCacheFlushRequired`).
@@ -102,18 +128,19 @@ pub(super) struct Rules {
 }
 
 #[rustfmt::skip]
-const LOCAL_MEMORY_SIZES: SizeCodes = &[
+const LOCAL_MEMORY_SIZES: SizeCodes = SizeCodes::new(&[
     (0, 0), (1, 1), (2, 2), (4, 3), (8, 4), (16, 5), (24, 8), (32, 6), (48, 9), (64, 7), (96, 10),
     (128, 11),
-];
+]);
 
-const PREFERRED_BEFORE_XE2: SizeCodes = &[(0, 8), (16, 9), (32, 10), (64, 11), (96, 12), (128, 13)];
+const PREFERRED_BEFORE_XE2: SizeCodes =
+    SizeCodes::new(&[(0, 8), (16, 9), (32, 10), (64, 11), (96, 12), (128, 13)]);
 
 static XE_HPG: Rules = Rules {
     cached: Mocs(3),
     post_sync: Mocs(1),
     l1_policy: L1Policy::WriteBack,
-    acquire: Acquire::Semaphore,
+    has_fence_page: false,
     release: Release::DataCacheFlush,
     always_releases: true,
     stops_preparser: true,
@@ -128,7 +155,7 @@ static XE_HPG: Rules = Rules {
     invalidates_after_surfaces: false,
     descriptor_at: 18,
     preferred_local_memory_at: 6,
-    local_memory_sizes: &[
+    local_memory_sizes: SizeCodes::new(&[
         (0, 0),
         (1, 1),
         (2, 2),
@@ -137,7 +164,7 @@ static XE_HPG: Rules = Rules {
         (16, 5),
         (32, 6),
         (64, 7),
-    ],
+    ]),
     preferred_local_memory_sizes: PREFERRED_BEFORE_XE2,
     max_barriers: 1,
     register_bytes: 32,
@@ -156,7 +183,7 @@ static XE_HPC: Rules = Rules {
     cached: Mocs(2),
     post_sync: Mocs(2),
     l1_policy: L1Policy::WriteBypass,
-    acquire: Acquire::Fence,
+    has_fence_page: true,
     release: Release::Fence,
     always_releases: false,
     stops_preparser: false,
@@ -194,7 +221,7 @@ static XE2_HPG: Rules = Rules {
     cached: Mocs(0),
     post_sync: Mocs(0),
     l1_policy: L1Policy::WriteBypass,
-    acquire: Acquire::Fence,
+    has_fence_page: true,
     release: Release::Implicit,
     always_releases: false,
     stops_preparser: true,
@@ -210,7 +237,7 @@ static XE2_HPG: Rules = Rules {
     descriptor_at: 19,
     preferred_local_memory_at: 7,
     local_memory_sizes: LOCAL_MEMORY_SIZES,
-    preferred_local_memory_sizes: &[
+    preferred_local_memory_sizes: SizeCodes::new(&[
         (0, 0),
         (16, 1),
         (32, 2),
@@ -218,7 +245,7 @@ static XE2_HPG: Rules = Rules {
         (96, 4),
         (128, 5),
         (160, 6),
-    ],
+    ]),
     max_barriers: 32,
     register_bytes: 64,
     payload_alignment: 256,
@@ -243,12 +270,4 @@ impl Rules {
             Generation::Xe2Hpg => &XE2_HPG,
         }
     }
-}
-
-/// The first entry that holds `bytes`, or else the last.
-#[inline]
-pub(super) fn size_code(sizes: SizeCodes, bytes: u32) -> (u32, u8) {
-    let fitting = sizes.iter().find(|(kib, _)| kib << 10 >= bytes);
-    let (kib, code) = fitting.or(sizes.last()).copied().unwrap_or_default();
-    (kib << 10, code)
 }

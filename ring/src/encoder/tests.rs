@@ -52,7 +52,8 @@ fn launch_on(
     count: [u32; 3],
     writes_host_memory: bool,
 ) -> Vec<u32> {
-    let walker = Walker::new(&units, &shape);
+    let mut walker = Walker::new(&units, &shape);
+    walker.set_writes_host_memory(writes_host_memory);
     let grid = Grid {
         first: [0; 3],
         count,
@@ -67,7 +68,6 @@ fn launch_on(
             grid,
             0xffbd_0180,
             inline,
-            writes_host_memory,
             PostSync::Value(WORD, 8),
         );
     })
@@ -163,14 +163,34 @@ fn a_section_ends_with_a_jump_to_the_next_command() {
             e.await_section(batch, WORD, 2)
         })
     };
-    let xe2 = "02800101 0e009003 2 aa410000 5556 0 04800001 18800101 1028 7f00 02800100";
-    assert_eq!(tail(Generation::Xe2Hpg), words(xe2));
-    let xe_hpc = "0e009003 2 aa410000 5556 0 04800001 18800101 1024 7f00";
+    let stopping = words("02800101 0e009003 2 aa410000 5556 0 18800101 1024 7f00 02800100");
+    assert_eq!(tail(Generation::Xe2Hpg), stopping);
+    assert_eq!(tail(Generation::XeHpg), stopping);
+    let xe_hpc = "0e009003 2 aa410000 5556 0 18800101 1020 7f00";
     assert_eq!(tail(Generation::XeHpc), words(xe_hpc));
-    assert_eq!(
-        tail(Generation::XeHpg)[11..],
-        words("18800101 1038 7f00 02800100")
-    );
+}
+
+#[test]
+fn a_shortcut_turns_the_jump_before_a_signal_into_the_one_after_the_wait() {
+    for generation in GENERATIONS {
+        let found = std::cell::Cell::new(None);
+        let mut end = encode(generation, EngineClass::Compute, |e, batch| {
+            found.set(e.signal_with_shortcut(batch, WORD, 1));
+            e.await_section(batch, WORD, 2)
+        });
+        let Shortcut { word, value } = found.get().unwrap();
+        let at = (word.0 - START.0) as usize / 4;
+        assert_eq!(u64::from(end[at]), (word.0 + 8) % (1 << 32));
+        end[at] = value;
+        let last_jump = end.iter().rposition(|&it| it == end[at - 1]).unwrap();
+        assert!(last_jump > at);
+        assert_eq!(end[at - 1..][..3], end[last_jump..][..3]);
+
+        let mut memory = [0; Encoder::MAX_DWORDS];
+        let mut batch = Batch::new(&mut memory, GpuAddress((1 << 32) - 32));
+        let encoder = Encoder::new(generation, EngineClass::Compute);
+        assert!(encoder.signal_with_shortcut(&mut batch, WORD, 1).is_none());
+    }
 }
 
 #[test]

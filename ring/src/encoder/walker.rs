@@ -2,10 +2,12 @@
 //!
 //! Fields are chosen as in intel/compute-runtime `command_encoder_xehp_and_later.inl`.
 
+use std::borrow::Borrow;
+
 use bitfield_struct::bitfield;
 
-use super::rules::{DispatchAll, Release, Rules, size_code};
-use super::{ComputeUnits, Encoder};
+use super::rules::{DispatchAll, Release};
+use super::{ComputeUnits, Encoder, STALL_AND_FLUSH_L3};
 use crate::command::{Write, high, low, pipeline};
 use crate::{Batch, GpuAddress};
 
@@ -18,11 +20,16 @@ const EXECUTION_MASK: usize = 5;
 const LOCAL_MAXIMA: usize = 6;
 const END_GROUP: usize = 7;
 const FIRST_GROUP: usize = 10;
+/// Where the interface descriptor starts, or a dword later on Xe2.
+const FIRST_DESCRIPTOR: usize = 18;
 // These count from the start of the interface descriptor.
 const ENTRY: usize = 0;
 const GROUP: usize = 5;
 const POST_SYNC: usize = 8;
 const INLINE_DATA: usize = 13;
+const TAIL_DWORDS: usize = INLINE_DATA + 8;
+/// The most work-items of a group.
+const MAX_ITEMS: u32 = 1024;
 // Bits of the header.
 const PREDICATED: u32 = 1 << 8;
 const INDIRECT: u32 = 1 << 10;
@@ -63,6 +70,22 @@ struct Group {
     #[bits(3)]
     barriers: usize,
     __: bool,
+}
+
+impl Group {
+    /// `word` with a field replaced, given that field full and at one. The generated setters are
+    /// calls from another crate.
+    #[inline(always)]
+    const fn replace(word: u32, [full, one]: [Self; 2], value: u32) -> u32 {
+        word & !full.0 | (value * one.0)
+    }
+
+    const THREADS: [Self; 2] = [Self(0).with_threads(0x3ff), Self(0).with_threads(1)];
+    const LOCAL_MEMORY: [Self; 2] = [
+        Self(0).with_local_memory(0x1f),
+        Self(0).with_local_memory(1),
+    ];
+    const DISPATCH_SIZE: [Self; 2] = [Self(0).with_dispatch_size(3), Self(0).with_dispatch_size(1)];
 }
 
 #[bitfield(u32)]
@@ -135,13 +158,14 @@ impl GroupShape {
 
 const BARRIER_COUNTS: [u32; 8] = [0, 1, 2, 4, 8, 16, 24, 32];
 
-/// The groups that one launch runs: a box of group IDs.
+/// The groups that one launch runs: a box of group IDs. Counts that are only borrowed need no
+/// registers until they are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grid {
+pub struct Grid<Count = [u32; 3]> {
     /// The first ID in each dimension.
     pub first: [u32; 3],
     /// How many IDs in each dimension, none zero.
-    pub count: [u32; 3],
+    pub count: Count,
     /// Whether all the groups must be resident together.
     pub cooperative: bool,
 }
@@ -159,12 +183,23 @@ pub enum PostSync {
 #[derive(Clone, Debug)]
 #[repr(align(16))]
 pub struct Walker {
-    words: [u32; DWORDS],
+    /// The command up to its grid.
+    head: [u32; END_GROUP + 1],
+    descriptor: [u32; POST_SYNC],
+    /// Whether the descriptor starts a dword later than [`FIRST_DESCRIPTOR`].
+    is_long: bool,
+    /// The control word of a launch with no post-sync.
+    no_post_sync: u32,
+    /// That of a post-sync, or zero where the walker cannot do it.
+    post_sync: u32,
+    /// That word for a kernel that writes no host memory, and for one that may.
+    post_sync_by_reach: [u32; 2],
     units: ComputeUnits,
-    /// The control word of a post-sync, for a kernel that writes no host memory and for one that
-    /// may. Zero where the walker cannot do it.
-    post_sync: [u32; 2],
-    simd: u32,
+    /// The logarithm of a thread's work-items.
+    simd_shift: u32,
+    /// The lanes that a last thread may leave idle, and the bits of the mask that are beyond them.
+    lane_mask: u32,
+    unused_lanes: u32,
     /// The bits of the local maxima that the hardware reads.
     maxima_mask: u32,
     /// The threads of the tile, with this kernel's registers.
@@ -176,7 +211,9 @@ pub struct Walker {
     spread: u32,
     /// Rounded local memory of a group, if the preferred split depends on the grid.
     split_unit: u32,
-    /// `words` suit a grid of fewer groups than this as they are.
+    /// The split suits a grid of fewer groups than this as it is.
+    small_for_split: u32,
+    /// And so does all the rest.
     small_grid: u32,
 }
 
@@ -184,18 +221,18 @@ impl Walker {
     /// The size of the arguments that can travel in the command.
     pub const INLINE_BYTES: usize = 32;
 
-    /// The walker for groups of this shape.
+    /// The walker for groups of this shape, of a kernel that may write host memory.
     pub fn new(units: &ComputeUnits, shape: &GroupShape) -> Self {
         let rules = units.rules;
-        let mut words = [0; DWORDS];
-        words[0] = pipeline(2, 2, 0x08, rules.descriptor_at + INLINE_DATA + 8);
-        words[PAYLOAD_LENGTH] = shape.payload_bytes;
+        let mut head = [0; _];
+        head[0] = pipeline(2, 2, 0x08, rules.descriptor_at + TAIL_DWORDS);
+        head[PAYLOAD_LENGTH] = shape.payload_bytes;
 
         // intel/compute-runtime `adjustDispatchAllRequired`.
         let spreads =
             rules.dispatch_all == DispatchAll::Walker && units.slices > 2 && units.engines == 1;
         let (lanes, dimensions) = (lanes(shape.simd), shape.generated_id_dimensions);
-        words[THREADING] = Threading::new()
+        head[THREADING] = Threading::new()
             .with_simd(lanes / 16)
             .with_message_simd(lanes / 16)
             .with_inline_data(shape.inline_data)
@@ -205,31 +242,42 @@ impl Walker {
             .0;
 
         // The rest of the descriptor stays zero, which leaves mid-thread preemption off on Xe2.
-        let descriptor = &mut words[rules.descriptor_at..];
+        let mut descriptor = [0; _];
         descriptor[ENTRY] = shape.entry;
-        descriptor[GROUP] = Group::new().with_barriers(shape.barrier_code()).0;
-        descriptor[POST_SYNC] = PostSyncControl::new()
+        descriptor[GROUP] = Group::new()
+            .with_barriers(shape.barrier_code())
+            .with_dispatch_size(3)
+            .0;
+        let flush = PostSyncControl::new()
             .with_dataport_flush(true)
             .with_l1_flush(true)
-            .with_mocs(rules.post_sync.field())
-            .0;
-        let write = PostSyncControl(descriptor[POST_SYNC]).with_operation(WRITE_VALUE);
-        let post_sync = [rules.always_releases, true].map(|releases| match rules.release {
-            Release::Fence if releases => write.with_system_memory_fence(true).0,
-            Release::DataCacheFlush if releases => 0,
-            _ => write.0,
-        });
+            .with_mocs(rules.post_sync.field());
+        let write = flush.with_operation(WRITE_VALUE);
+        let post_sync_by_reach =
+            [rules.always_releases, true].map(|releases| match rules.release {
+                Release::Fence if releases => write.with_system_memory_fence(true).0,
+                Release::DataCacheFlush if releases => 0,
+                _ => write.0,
+            });
         let mut walker = Self {
-            post_sync,
-            words,
+            head,
+            descriptor,
+            is_long: rules.descriptor_at > FIRST_DESCRIPTOR,
+            no_post_sync: flush.0,
+            post_sync: post_sync_by_reach[1],
+            post_sync_by_reach,
             units: *units,
-            simd: shape.simd,
+            simd_shift: shape.simd.trailing_zeros(),
+            // A SIMD1 kernel's one work-item has all the lanes.
+            lane_mask: shape.simd - 1,
+            unused_lanes: u32::BITS - lanes,
             maxima_mask: (1 << (10 * dimensions)) - 1,
             tile_threads: units.xe_cores * units.threads_per_xe_core(shape.large_registers),
             threads: 0,
             resident_groups: 0,
             spread: Threading::new().with_dispatch_all(spreads).0,
             split_unit: 0,
+            small_for_split: 0,
             small_grid: 0,
         };
         let [x, y, z] = shape.size;
@@ -240,106 +288,118 @@ impl Walker {
 
     /// Whether a launch's commands depend on whether its kernel may write host memory.
     pub fn minds_host_memory(&self) -> bool {
-        self.post_sync[0] != self.post_sync[1]
+        self.post_sync_by_reach[0] != self.post_sync_by_reach[1]
     }
 
-    /// Whether a launch's post-sync is an [`Encoder::signal`] after it, which waits for all work.
-    #[inline(always)]
-    pub fn stalls_to_signal(&self, writes_host_memory: bool) -> bool {
-        self.post_sync[usize::from(writes_host_memory)] == 0
+    /// If the kernel may write host memory, the host sees those writes before the post-sync's.
+    #[inline]
+    pub fn set_writes_host_memory(&mut self, may_write: bool) {
+        self.post_sync = self.post_sync_by_reach[usize::from(may_write)];
     }
 
     /// Changes [`GroupShape::size`], where that changes nothing else of the shape.
+    #[inline(always)]
     pub fn set_group_size(&mut self, x: u32, y: u32, z: u32) {
-        let (rules, last_item) = (self.units.rules, x * y * z - 1);
-        self.threads = (last_item >> self.simd.trailing_zeros()) + 1;
-        // A SIMD1 kernel's one work-item has all the lanes.
-        let last_lane = match self.simd {
-            1 => lanes(1) - 1,
-            simd => last_item & (simd - 1),
-        };
-        self.words[EXECUTION_MASK] = u32::MAX >> (31 - last_lane);
-        self.words[LOCAL_MAXIMA] = ((x - 1) | (y - 1) << 10 | (z - 1) << 20) & self.maxima_mask;
-        let group = &mut self.words[descriptor_at(rules) + GROUP];
-        *group = Group(*group)
-            .with_threads(self.threads & 0x3ff)
-            .with_dispatch_size(3 - u32::from(rules.fused_eus && self.threads == 1))
-            .0;
-        self.resident_groups = self.tile_threads / self.threads;
-        self.find_small_grid();
+        const ONE_IN_EACH: u32 = 1 | 1 << 10 | 1 << 20;
+        let last_item = (x * y * z - 1) % MAX_ITEMS;
+        let threads = (last_item >> self.simd_shift) + 1;
+        self.threads = threads;
+        self.head[EXECUTION_MASK] = u32::MAX >> (!last_item & self.lane_mask | self.unused_lanes);
+        self.head[LOCAL_MAXIMA] = (x + (y << 10) + (z << 20) - ONE_IN_EACH) & self.maxima_mask;
+        let group = Group::replace(self.descriptor[GROUP], Group::THREADS, threads);
+        self.descriptor[GROUP] = group;
+        if self.units.rules.fused_eus {
+            // One thread would leave half of a fused pair idle.
+            let size = 3 - u32::from(threads == 1);
+            self.descriptor[GROUP] = Group::replace(group, Group::DISPATCH_SIZE, size);
+        }
+        self.resident_groups = self.tile_threads / threads;
+        self.small_grid = self.resident_groups.min(self.small_for_split);
     }
 
     /// Changes [`GroupShape::local_memory`] and [`GroupShape::split`].
+    #[inline(always)]
     pub fn set_local_memory(&mut self, bytes: u32, split: LocalMemorySplit) {
         let rules = self.units.rules;
-        let (rounded, code) = size_code(rules.local_memory_sizes, bytes);
+        let (rounded, code) = rules.local_memory_sizes.round(bytes);
         let preferred;
         (preferred, self.split_unit) = match split {
             LocalMemorySplit::ManyGroups => (rounded, rounded),
             LocalMemorySplit::OneGroup => (rounded, 0),
             LocalMemorySplit::All => (self.units.local_memory_per_xe_core(), 0),
         };
-        let descriptor = &mut self.words[descriptor_at(rules)..];
-        descriptor[GROUP] = Group(descriptor[GROUP]).with_local_memory(code).0;
-        descriptor[rules.preferred_local_memory_at] =
-            size_code(rules.preferred_local_memory_sizes, preferred)
-                .1
-                .into();
-        self.find_small_grid();
+        self.descriptor[GROUP] =
+            Group::replace(self.descriptor[GROUP], Group::LOCAL_MEMORY, code.into());
+        self.units.prefer(&mut self.descriptor, preferred);
+        self.small_for_split = match self.split_unit {
+            0 => u32::MAX,
+            _ => self.units.xe_cores + 1,
+        };
+        self.small_grid = self.resident_groups.min(self.small_for_split);
     }
 
-    #[inline]
-    fn find_small_grid(&mut self) {
-        self.small_grid = match self.split_unit {
-            0 => self.resident_groups,
-            _ => self.resident_groups.min(self.units.xe_cores + 1),
-        };
+    /// Writes the command up to its post-sync, but for the end of its grid. Returns its head, and its part from the descriptor on.
+    #[inline(always)]
+    fn push<'a>(
+        &self,
+        batch: &'a mut Batch,
+        payload_offset: u32,
+    ) -> (&'a mut [u32; FIRST_DESCRIPTOR], &'a mut [u32; TAIL_DWORDS]) {
+        let extra = usize::from(self.is_long);
+        let words: &mut [u32; DWORDS] = batch.advance(FIRST_DESCRIPTOR + extra + TAIL_DWORDS);
+        words[..self.head.len()].copy_from_slice(&self.head);
+        words[PAYLOAD_OFFSET] = payload_offset;
+        words[FIRST_GROUP..=FIRST_DESCRIPTOR].fill(0);
+        let (head, rest) = words.split_first_chunk_mut().expect("a walker has a head");
+        let tail = rest[extra..].first_chunk_mut().expect("and a descriptor");
+        tail[..POST_SYNC].copy_from_slice(&self.descriptor);
+        (head, tail)
     }
 
     /// Sets the fields that differ for a grid that is not small.
-    #[inline(never)]
-    fn tune(&self, words: &mut [u32; DWORDS], x: u32, y: u32, z: u32) {
-        let (rules, groups) = (self.units.rules, groups_in([x, y, z]));
+    #[inline(always)]
+    fn tune(&self, threading: &mut u32, descriptor: &mut [u32], count: [u32; 3], groups: u64) {
         if groups >= self.resident_groups.into() {
-            words[THREADING] = self.words[THREADING] & !self.spread;
+            *threading = self.head[THREADING] & !self.spread;
         }
-        let descriptor = &mut words[descriptor_at(rules)..];
-        self.split_local_memory(descriptor, groups);
-        if groups > self.resident_groups.into() && !rules.fused_eus {
+        if self.split_unit != 0 {
+            self.split_local_memory(descriptor, groups);
+        }
+        if groups > self.resident_groups.into() && !self.units.rules.fused_eus {
             let most = match self.threads {
                 ..=16 => 3,
                 17..=32 => 2,
                 _ => 1,
             };
             // A batch of groups must not straddle two rows.
-            let row = match [x, y, z] {
+            let row = match count {
                 [x, y, z] if x > 1 && (y > 1 || z > 1) => x,
                 [_, y, z] if y > 1 && z > 1 => y,
                 _ => 0,
             };
-            let group = Group(self.words[descriptor_at(rules) + GROUP]);
-            descriptor[GROUP] = group
-                .with_dispatch_size(3 - row.trailing_zeros().min(most))
-                .0;
+            let size = 3 - (row | 1 << most).trailing_zeros();
+            descriptor[GROUP] = Group::replace(self.descriptor[GROUP], Group::DISPATCH_SIZE, size);
         }
     }
 
     /// Has each Xe core set aside local memory for its share of `groups`.
-    #[inline]
+    #[inline(always)]
     fn split_local_memory(&self, descriptor: &mut [u32], groups: u64) {
-        if self.split_unit == 0 {
-            return;
-        }
-        let rules = self.units.rules;
-        let by_threads = self.units.threads_per_xe_core(false) / self.threads;
-        let per_core = groups
-            .div_ceil(self.units.xe_cores.into())
-            .min(by_threads.into());
-        let wanted = (self.split_unit * per_core as u32).min(self.units.local_memory_per_xe_core());
-        descriptor[rules.preferred_local_memory_at] =
-            size_code(rules.preferred_local_memory_sizes, wanted)
-                .1
-                .into();
+        let units = &self.units;
+        let by_threads = units.threads_per_xe_core(false) / self.threads;
+        let groups = u32::try_from(groups).unwrap_or(u32::MAX);
+        let per_core = groups.div_ceil(units.xe_cores).min(by_threads);
+        let wanted = (self.split_unit * per_core).min(units.local_memory_per_xe_core());
+        units.prefer(descriptor, wanted);
+    }
+}
+
+impl ComputeUnits {
+    /// Puts a preference for `bytes` of local memory on each Xe core in an interface descriptor.
+    #[inline(always)]
+    fn prefer(&self, descriptor: &mut [u32], bytes: u32) {
+        let (_, code) = self.rules.preferred_local_memory_sizes.round(bytes);
+        descriptor[self.rules.preferred_local_memory_at % POST_SYNC] = code.into();
     }
 }
 
@@ -348,74 +408,62 @@ fn lanes(simd: u32) -> u32 {
     if simd == 1 { 32 } else { simd }
 }
 
-#[inline(always)]
-fn groups_in(count: [u32; 3]) -> u64 {
-    let [x, y, z] = count.map(u64::from);
-    (x * y).saturating_mul(z)
-}
-
-/// [`Rules::descriptor_at`], in a form that needs no check of bounds.
-#[inline(always)]
-fn descriptor_at(rules: &Rules) -> usize {
-    18 + (rules.descriptor_at & 1)
-}
-
 impl Encoder {
     /// The most that [`Self::launch`] writes.
     pub const LAUNCH_DWORDS: usize = DWORDS + 6;
 
-    /// Runs `grid`, with its payload at this offset in the heap. If the kernel may write host
-    /// memory, say so, and the host sees those writes before the post-sync's.
+    /// Runs `grid`, with its payload at this offset in the heap. `fill_inline_data` writes the
+    /// arguments that travel in the command.
     ///
-    /// `fill_inline_data` writes the arguments that travel in the command. Returns whether the
-    /// launch [stalls to signal](Walker::stalls_to_signal).
+    /// Returns whether the post-sync took a [`Self::signal`] after the walker, which waits for all
+    /// work.
     #[inline(always)]
-    #[expect(
-        clippy::too_many_arguments,
-        reason = "the hot path passes these in registers"
-    )]
     pub fn launch(
         &self,
         batch: &mut Batch,
         walker: &Walker,
-        grid: Grid,
+        grid: Grid<impl Borrow<[u32; 3]>>,
         payload_offset: u32,
         fill_inline_data: impl FnOnce(&mut [u32; 8]),
-        writes_host_memory: bool,
         post_sync: PostSync,
     ) -> bool {
-        let (rules, descriptor) = (self.rules, descriptor_at(self.rules));
-        let words = batch.push_prefix(&walker.words, descriptor + INLINE_DATA + 8);
-        words[PAYLOAD_OFFSET] = payload_offset;
+        let (head, tail) = walker.push(batch, payload_offset);
+        let count = *grid.count.borrow();
         for axis in 0..3 {
-            words[END_GROUP + axis] = grid.first[axis] + grid.count[axis];
-            if grid.first[axis] != 0 {
-                words[FIRST_GROUP + axis] = grid.first[axis];
+            head[END_GROUP + axis] = grid.first[axis] + count[axis];
+        }
+        if grid.first != [0; 3] {
+            head[FIRST_GROUP..][..3].copy_from_slice(&grid.first);
+        }
+        let [x, y, z] = count.map(u64::from);
+        // No grid whose count wraps would ever end.
+        let groups = (x * y).wrapping_mul(z);
+        if groups >= walker.small_grid.into() {
+            walker.tune(&mut head[THREADING], tail, count, groups);
+        }
+        if grid.cooperative && self.rules.dispatch_all == DispatchAll::Walker {
+            head[THREADING] = Threading(walker.head[THREADING]).with_dispatch_all(true).0;
+        }
+        let (fields, inline_data) = tail.split_last_chunk_mut().expect("inline data come last");
+        fill_inline_data(inline_data);
+        let fields = &mut fields[POST_SYNC..];
+        match post_sync {
+            PostSync::Value(to, value) if walker.post_sync != 0 => {
+                let (control, to) = (walker.post_sync, to.0);
+                fields.copy_from_slice(&[control, low(to), high(to), low(value), high(value)]);
+                false
+            }
+            // A walker cannot flush L3, so a separate command does, and writes the value.
+            PostSync::Value(to, value) => {
+                fields.copy_from_slice(&[walker.no_post_sync, 0, 0, 0, 0]);
+                batch.push(STALL_AND_FLUSH_L3.encode(Write::Value(to.into(), value)));
+                true
+            }
+            PostSync::None => {
+                fields.copy_from_slice(&[walker.no_post_sync, 0, 0, 0, 0]);
+                false
             }
         }
-        let control = walker.post_sync[usize::from(writes_host_memory)];
-        if let PostSync::Value(to, value) = post_sync
-            && control != 0
-        {
-            let post_sync = [control, low(to.0), high(to.0), low(value), high(value)];
-            words[descriptor + POST_SYNC..][..5].copy_from_slice(&post_sync);
-        }
-        if groups_in(grid.count) >= walker.small_grid.into() {
-            let [x, y, z] = grid.count;
-            walker.tune(words, x, y, z);
-        }
-        if grid.cooperative && rules.dispatch_all == DispatchAll::Walker {
-            words[THREADING] = Threading(walker.words[THREADING]).with_dispatch_all(true).0;
-        }
-        let inline_data = words[descriptor + INLINE_DATA..].first_chunk_mut();
-        fill_inline_data(inline_data.expect("a walker ends with its inline data"));
-        // A walker cannot flush L3, so a separate command does, and writes the value.
-        if let (PostSync::Value(to, value), 0) = (post_sync, control) {
-            std::hint::cold_path();
-            batch.push(self.host_flush().encode(Write::Value(to.into(), value)));
-            return true;
-        }
-        false
     }
 
     /// As [`Self::launch`], with the [loaded](Self::load_groups) counts and no post-sync.
@@ -427,13 +475,14 @@ impl Encoder {
         inline_data: &[u32; 8],
         is_predicated: bool,
     ) {
-        let mut words = walker.words;
-        words[0] |= INDIRECT | if is_predicated { PREDICATED } else { 0 };
-        words[PAYLOAD_OFFSET] = payload_offset;
-        let descriptor = &mut words[self.rules.descriptor_at..];
-        walker.split_local_memory(descriptor, u64::MAX);
-        descriptor[INLINE_DATA..][..8].copy_from_slice(inline_data);
-        batch.push_prefix(&words, self.rules.descriptor_at + INLINE_DATA + 8);
+        let (head, tail) = walker.push(batch, payload_offset);
+        head[END_GROUP..FIRST_GROUP].fill(0);
+        head[0] |= INDIRECT | if is_predicated { PREDICATED } else { 0 };
+        if walker.split_unit != 0 {
+            walker.split_local_memory(tail, u64::MAX);
+        }
+        tail[POST_SYNC..INLINE_DATA].copy_from_slice(&[walker.no_post_sync, 0, 0, 0, 0]);
+        tail[INLINE_DATA..].copy_from_slice(inline_data);
     }
 
     /// The bytes from a walker's start to its inline data.

@@ -144,6 +144,16 @@ impl<'call, T: Object> Handle<'call, T> {
         Ok(unsafe { &(*self.0).value })
     }
 
+    /// The object, or `None` where [`Self::get`] would report an error.
+    #[inline(always)]
+    pub fn peek(self) -> Option<&'call T> {
+        // SAFETY: as in `get`.
+        unsafe {
+            let prefix = self.0.cast::<Prefix<T::Api>>().as_ref()?;
+            (prefix.tag == T::TAG).then(|| &(*self.0).value)
+        }
+    }
+
     /// A new reference to the object.
     pub fn share(self) -> Result<Shared<T>, Error<T>> {
         self.get()?;

@@ -59,12 +59,37 @@ pub unsafe extern "C" fn zeKernelSetArgumentValue(
     size: usize,
     value: *const u8,
 ) -> Code {
-    call(|| {
-        // SAFETY: the specification forbids other threads to use the kernel during this call.
-        let kernel = unsafe { kernel.get()?.runtime.get_mut() };
-        // SAFETY: the caller passes a value of `size` bytes, or null.
-        Ok(unsafe { platform::set_argument(kernel, index as usize, size, value) }?)
-    })
+    // SAFETY: the specification forbids other threads to use the kernel during this call, and the
+    // caller passes a value of `size` bytes, or null.
+    unsafe {
+        let settings = kernel.peek().map(|it| it.runtime.get_mut());
+        match settings.is_some_and(|it| platform::store_word(it, index as usize, size, value)) {
+            true => ZE_RESULT_SUCCESS,
+            false => set_argument(kernel, index, size, value),
+        }
+    }
+}
+
+/// The rest of [`zeKernelSetArgumentValue`], apart so that a word needs no stack frame. It has that
+/// ABI, so that the call is a jump. A store cannot fail, and takes no lock.
+#[inline(never)]
+unsafe extern "C" fn set_argument(
+    kernel: Handle<Kernel>,
+    index: u32,
+    size: usize,
+    value: *const u8,
+) -> Code {
+    // SAFETY: as in the entry point.
+    unsafe {
+        let settings = kernel.peek().map(|it| it.runtime.get_mut());
+        if settings.is_some_and(|it| platform::store_other(it, index as usize, size, value)) {
+            return ZE_RESULT_SUCCESS;
+        }
+        call(|| {
+            let kernel = kernel.get()?.runtime.get_mut();
+            Ok(platform::set_argument(kernel, index as usize, size, value)?)
+        })
+    }
 }
 
 pub unsafe extern "C" fn zeKernelSetGroupSize(
@@ -73,8 +98,20 @@ pub unsafe extern "C" fn zeKernelSetGroupSize(
     y: u32,
     z: u32,
 ) -> Code {
+    /// Apart, as [`set_argument`] is.
+    #[inline(never)]
+    unsafe extern "C" fn set(kernel: Handle<Kernel>, x: u32, y: u32, z: u32) -> Code {
+        // SAFETY: as below.
+        call(|| Ok(unsafe { kernel.get()?.runtime.get_mut() }.set_group_size([x, y, z])?))
+    }
     // SAFETY: the specification forbids other threads to use the kernel during this call.
-    call(|| Ok(unsafe { kernel.get()?.runtime.get_mut() }.set_group_size([x, y, z])?))
+    unsafe {
+        let settings = kernel.peek().map(|it| it.runtime.get_mut());
+        match settings.is_some_and(|it| platform::store_group_size(it, [x, y, z])) {
+            true => ZE_RESULT_SUCCESS,
+            false => set(kernel, x, y, z),
+        }
+    }
 }
 
 pub unsafe extern "C" fn zeKernelSetGlobalOffsetExp(
@@ -122,11 +159,16 @@ pub extern "C" fn zeKernelSuggestMaxCooperativeGroupCount(
     call(|| count.set(kernel.get()?.runtime.max_cooperative_groups()))
 }
 
-pub extern "C" fn zeKernelSetIndirectAccess(kernel: Handle<Kernel>, flags: u32) -> Code {
+pub unsafe extern "C" fn zeKernelSetIndirectAccess(kernel: Handle<Kernel>, flags: u32) -> Code {
     call(|| {
         let kernel = kernel.get()?;
         known("the indirect access flags", flags, 0x7)?;
         kernel.indirect_access.store(flags, Ordering::Relaxed);
+        const HOST_OR_SHARED: u32 = 0x1 | 0x4;
+        if flags & HOST_OR_SHARED != 0 {
+            // SAFETY: the specification forbids other threads to use the kernel during this call.
+            platform::allow_indirect_host_access(unsafe { kernel.runtime.get_mut() });
+        }
         Ok(())
     })
 }

@@ -78,10 +78,15 @@ impl Queue {
     /// Ends a submission: a synchronous queue or list returns only when its work is done.
     #[inline]
     pub fn wait_if_synchronous(&self) -> Result {
-        match self.mode {
-            ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS => self.synchronize(None),
-            _ => Ok(()),
+        match self.is_synchronous() {
+            true => self.synchronize(None),
+            false => Ok(()),
         }
+    }
+
+    #[inline(always)]
+    pub fn is_synchronous(&self) -> bool {
+        self.mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS
     }
 }
 

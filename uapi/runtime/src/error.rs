@@ -124,13 +124,12 @@ macro_rules! ensure {
 }
 pub(crate) use ensure;
 
-/// Lets `?` leave a hot path. Without the hint, the compiler takes each such test to fail half the
-/// time, and so the code after a dozen of them to be rare.
+/// Tells the compiler that `condition` nearly always holds. Without the hint, it takes each test to
+/// fail half the time, and so the code after a dozen of them to be rare.
 #[inline(always)]
-pub(crate) fn likely(condition: bool) -> Option<()> {
-    if condition {
-        return Some(());
+pub(crate) fn likely(condition: bool) -> bool {
+    if !condition {
+        std::hint::cold_path();
     }
-    std::hint::cold_path();
-    None
+    condition
 }

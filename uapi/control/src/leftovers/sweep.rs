@@ -348,7 +348,7 @@ impl Sweeper {
         }
         encoder.set_compute_state(batch, &self.units, state);
         let walker = Walker::new(&self.units, shape);
-        encoder.launch(batch, &walker, grid, 0, |_| (), true, PostSync::None);
+        encoder.launch(batch, &walker, grid, 0, |_| (), PostSync::None);
         // A count that did not start at zero has let threads end early. It is then too high by now,
         // and the sweep fails by never ending.
         let launched = self.engines.len() as u32 * groups * shape.threads();

@@ -141,6 +141,11 @@ pub struct Chain<'call>(*const c_void, PhantomData<&'call ()>);
 unsafe impl<'call> tilewright_ffi::Abi<'call, *const c_void> for Chain<'call> {}
 
 impl<'call> Chain<'call> {
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.0.is_null()
+    }
+
     /// The extensions of a descriptor.
     pub fn of<T: Extensible>(desc: In<'call, T>) -> Result<Self> {
         let base = std::ptr::from_ref(desc.get()?).cast::<ze_base_desc_t>();

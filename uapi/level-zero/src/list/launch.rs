@@ -1,11 +1,11 @@
 //! Launches. None looks anything up.
 
 use tilewright_runtime::platform;
-use tilewright_runtime::{self as rt, Append};
+use tilewright_runtime::{Append, Order};
 
-use super::dependencies::{Dependencies, Room};
+use super::dependencies::Room;
 use super::{List, append};
-use crate::abi::{Chain, Handle, In, InArray, Tagged};
+use crate::abi::{Chain, Handle, In, InArray, Tagged, optional_array};
 use crate::event::Event;
 use crate::kernel::Kernel;
 use crate::status::{Code, Result, call};
@@ -20,50 +20,114 @@ fn counts(groups: &ze_group_count_t) -> &[u32; 3] {
     unsafe { &*std::ptr::from_ref(groups).cast() }
 }
 
+/// Appends an ordinary launch, and drops `held` before a synchronous list waits.
+///
 /// # Safety
 ///
-/// As for [`Append::launch`].
+/// As for [`Append::launch`], and there must be as many waits as their count says.
 #[inline(always)]
-unsafe fn launch(
+unsafe fn launch<T>(
+    list: &List,
+    kernel: &Kernel,
+    groups: &[u32; 3],
+    signal: Handle<Event>,
+    wait_count: u32,
+    waits: InArray<Handle<Event>>,
+    held: T,
+) -> Result {
+    // The runtime's launch is compiled into the entry point for a list that needs no more.
+    if wait_count <= 1
+        && kernel.scope.allows_any_device()
+        && let Some(mut list) = list.try_lock_asynchronous()
+    {
+        let signal = signal.optional()?.map(|event| &event.runtime);
+        let awaited;
+        let after: &[_] = match wait_count {
+            0 => &[],
+            _ => {
+                // SAFETY: the caller vouches for the count.
+                awaited = [&unsafe { optional_array(waits, 1) }?[0].get()?.runtime];
+                &awaited
+            }
+        };
+        let order = Order::new(after, signal);
+        // SAFETY: the caller vouches for the kernel.
+        return Ok(unsafe { list.launch_inline(&kernel.runtime, groups, order) }?);
+    }
+    std::hint::cold_path();
+    // SAFETY: the caller's promise.
+    unsafe { launch_any(list, kernel, groups, false, signal, wait_count, waits, held) }
+}
+
+/// # Safety
+///
+/// As for [`launch`].
+#[inline(never)]
+#[expect(
+    clippy::too_many_arguments,
+    reason = "a tuple would be built for every launch"
+)]
+unsafe fn launch_any<T>(
     list: &List,
     kernel: &Kernel,
     groups: &[u32; 3],
     cooperative: bool,
-    events: &Dependencies,
+    signal: Handle<Event>,
+    wait_count: u32,
+    waits: InArray<Handle<Event>>,
+    held: T,
 ) -> Result {
+    let mut room = Room::new();
+    // SAFETY: the caller vouches for the count.
+    let events = unsafe { room.read(signal, wait_count, waits) }?;
     kernel.scope.check_device(&list.device)?;
     append!(list, |on| {
+        let _held = held;
         // SAFETY: the caller vouches for the kernel.
-        unsafe { launch_on(on, kernel, groups, cooperative, events) }
+        unsafe {
+            match cooperative {
+                true => on.launch_cooperative(&kernel.runtime, *groups, events.order()),
+                false => on.launch(&kernel.runtime, *groups, events.order()),
+            }
+        }
     })
 }
 
 /// # Safety
 ///
-/// As for [`Append::launch`].
+/// As for [`launch`].
 #[inline(always)]
-unsafe fn launch_on(
-    on: &mut impl Append,
+#[expect(clippy::too_many_arguments, reason = "as for `launch_any`")]
+unsafe fn launch_with<T>(
+    list: &List,
     kernel: &Kernel,
     groups: &[u32; 3],
-    cooperative: bool,
-    events: &Dependencies,
-) -> rt::Result<()> {
-    // SAFETY: the caller vouches for the kernel.
-    unsafe {
-        match cooperative {
-            true => on.launch_cooperative(&kernel.runtime, *groups, events.order()),
-            false => on.launch_by_ref(&kernel.runtime, groups, events.order()),
-        }
+    extensions: Chain,
+    signal: Handle<Event>,
+    wait_count: u32,
+    waits: InArray<Handle<Event>>,
+    held: T,
+) -> Result {
+    if extensions.is_empty() {
+        // SAFETY: the caller's promise.
+        return unsafe { launch(list, kernel, groups, signal, wait_count, waits, held) };
     }
-}
-
-#[inline]
-fn is_cooperative(extensions: Chain) -> Result<bool> {
+    std::hint::cold_path();
     extensions.allow_only(&[Cooperation::STYPE])?;
-    Ok(extensions
-        .find::<Cooperation>()
-        .is_some_and(|desc| desc.isCooperative != 0))
+    let cooperative = (extensions.find::<Cooperation>()).is_some_and(|it| it.isCooperative != 0);
+    // SAFETY: the caller's promise.
+    unsafe {
+        launch_any(
+            list,
+            kernel,
+            groups,
+            cooperative,
+            signal,
+            wait_count,
+            waits,
+            held,
+        )
+    }
 }
 
 pub unsafe extern "C" fn zeCommandListAppendLaunchKernel(
@@ -76,11 +140,8 @@ pub unsafe extern "C" fn zeCommandListAppendLaunchKernel(
 ) -> Code {
     call(|| {
         let (list, kernel, groups) = (list.get()?, kernel.get()?, counts(groups.get()?));
-        let mut room = Room::new();
-        // SAFETY: the caller passes `wait_count` events.
-        let events = unsafe { room.read(signal, wait_count, waits) }?;
-        // SAFETY: what a kernel does is the Level Zero program's responsibility.
-        unsafe { launch(list, kernel, groups, false, &events) }
+        // SAFETY: the caller passes `wait_count` events, and answers for what the kernel does.
+        unsafe { launch(list, kernel, groups, signal, wait_count, waits, ()) }
     })
 }
 
@@ -94,11 +155,8 @@ pub unsafe extern "C" fn zeCommandListAppendLaunchCooperativeKernel(
 ) -> Code {
     call(|| {
         let (list, kernel, groups) = (list.get()?, kernel.get()?, counts(groups.get()?));
-        let mut room = Room::new();
-        // SAFETY: the caller passes `wait_count` events.
-        let events = unsafe { room.read(signal, wait_count, waits) }?;
-        // SAFETY: what a kernel does is the Level Zero program's responsibility.
-        unsafe { launch(list, kernel, groups, true, &events) }
+        // SAFETY: the caller passes `wait_count` events, and answers for what the kernel does.
+        unsafe { launch_any(list, kernel, groups, true, signal, wait_count, waits, ()) }
     })
 }
 
@@ -113,11 +171,19 @@ pub unsafe extern "C" fn zeCommandListAppendLaunchKernelWithParameters(
 ) -> Code {
     call(|| {
         let (list, kernel, groups) = (list.get()?, kernel.get()?, counts(groups.get()?));
-        let mut room = Room::new();
-        // SAFETY: the caller passes `wait_count` events.
-        let events = unsafe { room.read(signal, wait_count, waits) }?;
-        // SAFETY: what a kernel does is the Level Zero program's responsibility.
-        unsafe { launch(list, kernel, groups, is_cooperative(extensions)?, &events) }
+        // SAFETY: the caller passes `wait_count` events, and answers for what the kernel does.
+        unsafe {
+            launch_with(
+                list,
+                kernel,
+                groups,
+                extensions,
+                signal,
+                wait_count,
+                waits,
+                (),
+            )
+        }
     })
 }
 
@@ -134,9 +200,6 @@ pub unsafe extern "C" fn zeCommandListAppendLaunchKernelWithArguments(
 ) -> Code {
     call(|| {
         let (list, kernel) = (list.get()?, kernel.get()?);
-        let mut room = Room::new();
-        // SAFETY: the caller passes `wait_count` events.
-        let events = unsafe { room.read(signal, wait_count, waits) }?;
         let guard = kernel.launch_lock.lock();
         // SAFETY: the lock keeps other calls of this function off the kernel, and the specification
         // forbids any other call on it meanwhile.
@@ -144,13 +207,18 @@ pub unsafe extern "C" fn zeCommandListAppendLaunchKernelWithArguments(
         settings.set_group_size([size.groupSizeX, size.groupSizeY, size.groupSizeZ])?;
         // SAFETY: the specification has the caller pass all the kernel's arguments so.
         unsafe { platform::set_arguments(settings, values.get(settings.arguments().len())?) }?;
-        let cooperative = is_cooperative(extensions)?;
-        kernel.scope.check_device(&list.device)?;
-        append!(list, |on| {
-            // Moved here so that the kernel is unlocked before a synchronous list waits.
-            let _guard = guard;
-            // SAFETY: what a kernel does is the Level Zero program's responsibility.
-            unsafe { launch_on(on, kernel, counts(&groups), cooperative, &events) }
-        })
+        // SAFETY: the caller passes `wait_count` events, and answers for what the kernel does.
+        unsafe {
+            launch_with(
+                list,
+                kernel,
+                counts(&groups),
+                extensions,
+                signal,
+                wait_count,
+                waits,
+                guard,
+            )
+        }
     })
 }

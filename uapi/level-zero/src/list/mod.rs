@@ -14,7 +14,7 @@ pub mod timestamp;
 
 use std::sync::Arc;
 
-use tilewright_fork::sync::Mutex;
+use tilewright_fork::sync::{Mutex, MutexGuard};
 use tilewright_runtime as rt;
 
 use crate::abi::{Handle, In, Out, RawHandle, Shared, object, timeout};
@@ -84,6 +84,15 @@ impl State {
 }
 
 impl List {
+    /// The runtime's list, if it is immediate and asynchronous, and no other thread has it.
+    #[inline(always)]
+    fn try_lock_asynchronous(&self) -> Option<MutexGuard<'_, rt::List>> {
+        match &self.kind {
+            Kind::Immediate(queue) if !queue.is_synchronous() => queue.platform.try_lock(),
+            _ => None,
+        }
+    }
+
     /// The queue of an immediate list.
     fn immediate(&self) -> Result<&Queue> {
         match &self.kind {

@@ -146,7 +146,7 @@ impl Launcher {
             cooperative: false,
         };
         let launched = choose(&mut builtins)
-            .and_then(|kernel| self.launch(commands, kernel, grid, groups, post_sync));
+            .and_then(|kernel| self.launch(commands, kernel, grid, &groups, post_sync));
         self.builtins = Some(builtins);
         launched
     }

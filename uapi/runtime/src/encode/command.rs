@@ -19,9 +19,10 @@ pub(crate) enum Command<'a> {
     /// Nothing but the append's waits.
     Wait,
     Barrier,
+    /// Of at least one group.
     Launch {
         kernel: &'a KernelState,
-        groups: [u32; 3],
+        groups: &'a [u32; 3],
         cooperative: bool,
     },
     /// Those of `kernels` whose index is below the word at `count`, or all of them.
@@ -154,18 +155,17 @@ impl Command<'_> {
 fn launch(
     target: &mut impl Target,
     kernel: &KernelState,
-    groups: [u32; 3],
+    groups: &[u32; 3],
     cooperative: bool,
     post_sync: PostSync,
 ) -> Result<bool> {
     let is_alone = target.tiles().secondary.is_empty() || cooperative;
-    if is_alone && !(kernel.has_late_values && kernel.layout().prints) {
-        let grid = whole_grid(groups, cooperative);
+    if is_alone && !(kernel.uses_launch_memory && kernel.layout().prints) {
+        let grid = whole_grid(*groups, cooperative);
         return target.first_tile().launch(kernel, grid, groups, post_sync);
     }
     std::hint::cold_path();
-    let [x, y, z] = groups;
-    launch_in_parts(target, kernel, [x, y, z], cooperative).map(|()| false)
+    launch_in_parts(target, kernel, groups, cooperative).map(|()| false)
 }
 
 /// For a launch that ends with more than one walker's end.
@@ -173,14 +173,14 @@ fn launch(
 fn launch_in_parts(
     target: &mut impl Target,
     kernel: &KernelState,
-    groups: [u32; 3],
+    groups: &[u32; 3],
     cooperative: bool,
 ) -> Result<()> {
     if target.tiles().secondary.is_empty() || cooperative {
-        let grid = whole_grid(groups, cooperative);
+        let grid = whole_grid(*groups, cooperative);
         (target.first_tile()).launch(kernel, grid, groups, PostSync::None)?;
     } else {
-        target.launch_across_tiles(kernel, groups)?;
+        target.launch_across_tiles(kernel, *groups)?;
     }
     print_output(target, [kernel])
 }

@@ -5,10 +5,10 @@ use std::mem::offset_of;
 use tilewright_ring::{BatchLevel, Encoder, GpuAddress, GridWord};
 
 use super::launcher::{Launcher, retire_surfaces};
-use super::payload::{Implicit, implicit_header};
+use super::payload::{HeapPart, Implicit, implicit_header};
 use crate::error::Result;
 use crate::program::zebin::{GridValue, Late};
-use crate::program::{KernelState, Needs};
+use crate::program::{Block, KernelState, Needs};
 use crate::submit::CommandBuffer;
 
 /// A launch runs only if the 32-bit word at `count` exceeds its `index`.
@@ -51,9 +51,12 @@ impl Launcher {
         condition: Option<Condition>,
     ) -> Result<()> {
         self.prepare(commands, kernel.needs)?;
-        kernel.use_in(commands);
-        let mut inline_data = kernel.payload[0];
-        let (payload, _) = self.write_late_payload(commands, kernel, [1; 3], &mut inline_data)?;
+        self.make_room(commands, kernel)?;
+        commands.log_launch(kernel.reach);
+        // SAFETY: the room was just made.
+        let part = unsafe { HeapPart::new(commands.take_payload(kernel.payload_bytes())) };
+        let (mut inline_data, payload) = (Block::default(), part.start_for_walker(kernel));
+        self.write_payload(kernel, &[1; 3], part, &mut inline_data);
         let (in_heap, inline) = grid_words(kernel, payload);
 
         let encoder = commands.encoder();
@@ -80,6 +83,7 @@ impl Launcher {
         encoder.patch_inline_data(batch, &inline, level);
         let (offset, is_predicated) = (self.heap_offset(payload), condition.is_some());
         encoder.launch_indirect(batch, &kernel.walker, offset, &inline_data, is_predicated);
+        commands.after_kernels(false);
         commands.end_patched_commands()?;
         retire_surfaces(commands, kernel)
     }
@@ -113,14 +117,21 @@ fn grid_words(
         Some(at) => place(heap.payload_at - heap.implicit_at + at, word),
         None => inline[at / 4] = Some(word),
     };
-    for &(vector, value) in &layout.grid_values {
-        vector.for_each(|index, axis| match value {
-            GridValue::GroupCount => put(4 * index, GridWord::Groups(axis)),
-            GridValue::GlobalSize => put(4 * index, GridWord::GlobalSize(axis)),
-        });
+    let word_of = |value, axis| match value {
+        GridValue::GroupCount => GridWord::Groups(axis),
+        GridValue::GlobalSize => GridWord::GlobalSize(axis),
+    };
+    for (first, value) in layout.grid_values.into_iter().zip(GridValue::ALL) {
+        if let Some(first) = first.map(usize::from) {
+            (0..3).for_each(|axis| put(4 * (first + axis), word_of(value, axis)));
+        }
     }
-    for &(at, _) in (layout.late.iter()).filter(|(_, late)| *late == Late::Dimensions) {
-        put(at, GridWord::Dimensions);
+    for &(at, late) in &layout.late {
+        match late {
+            Late::Grid(value, axis) => put(at, word_of(value, axis)),
+            Late::Dimensions => put(at, GridWord::Dimensions),
+            _ => {}
+        }
     }
     (in_heap, inline)
 }

@@ -8,6 +8,7 @@ use super::thread_memory::{Sharers, ThreadMemory, ThreadMemoryPool};
 use crate::device::{Member, Vram};
 use crate::error::Result;
 use crate::program::builtin::BuiltinModules;
+use crate::program::zebin::KernelLayout;
 use crate::program::{KernelState, LoadedModule, PrintBuffer};
 use crate::submit::CommandBuffer;
 use crate::transfer::CopyQueue;
@@ -50,7 +51,7 @@ pub(crate) struct LaunchMemory {
 }
 
 /// Where a kernel finds that memory. Zero where it needs none.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct LaunchAddresses {
     pub private_memory: u64,
     pub sync_buffer: u64,
@@ -94,41 +95,60 @@ impl LaunchMemory {
         &mut self,
         commands: &mut CommandBuffer,
         kernel: &KernelState,
-    ) -> Result<LaunchAddresses> {
-        let (layout, mut addresses) = (kernel.layout(), LaunchAddresses::default());
+    ) -> Result<()> {
+        let layout = kernel.layout();
         if layout.private_memory > 0 {
-            addresses.private_memory = self.private_memory(commands, kernel)?.0;
+            let last_user = self.private_user.replace(kernel.code.entry);
+            if commands.allows_overlap() && last_user != Some(kernel.code.entry) {
+                commands.barrier()?;
+            }
+            self.reserve_private(
+                commands,
+                self.private_offset + u64::from(layout.private_memory),
+            )?;
         }
-        if layout.uses_sync_buffer {
-            addresses.sync_buffer = self.sync_buffer(commands)?.0;
+        if layout.uses_sync_buffer && self.sync_buffer.is_none() {
+            self.make_sync_buffer(commands)?;
         }
-        if layout.prints {
-            addresses.print_buffer = self.print_buffer(commands)?.0;
+        if layout.prints && self.print_buffer.is_none() {
+            self.make_print_buffer(commands)?;
         }
-        Ok(addresses)
+        Ok(())
     }
 
-    #[inline(never)]
-    fn private_memory(
-        &mut self,
-        commands: &mut CommandBuffer,
-        kernel: &KernelState,
-    ) -> Result<GpuAddress> {
-        let last_user = self.private_user.replace(kernel.code.entry);
-        if commands.allows_overlap() && last_user != Some(kernel.code.entry) {
-            commands.barrier()?;
-        }
-        let end = self.private_offset + u64::from(kernel.layout().private_memory);
-        let start = self.reserve_private(commands, end)?;
-        Ok(start + self.private_offset * u64::from(self.units.thread_slots()))
+    /// Whether [`Self::provide`] has nothing to do. A kernel that prints always needs more.
+    #[inline(always)]
+    pub(super) fn has_provided(&self, commands: &CommandBuffer, layout: &KernelLayout) -> bool {
+        bytes_per_thread(&self.private) >= layout.private_memory.into()
+            && !commands.allows_overlap()
+            && (!layout.uses_sync_buffer || self.sync_buffer.is_some())
+            && !layout.prints
     }
 
-    /// The start of private memory with at least `wanted` bytes for each thread.
+    /// Where a kernel finds the memory that was provided for it.
+    #[inline]
+    pub(super) fn addresses(&self, layout: &KernelLayout) -> LaunchAddresses {
+        let address = |is_used: bool, memory: Option<&Allocation>| {
+            memory.filter(|_| is_used).map_or(0, |it| it.address().0)
+        };
+        let private = self.private.as_ref().map(|it| &it.memory);
+        LaunchAddresses {
+            private_memory: address(layout.private_memory > 0, private)
+                + self.private_offset * u64::from(self.units.thread_slots()),
+            sync_buffer: address(layout.uses_sync_buffer, self.sync_buffer.as_ref()),
+            print_buffer: address(
+                layout.prints,
+                self.print_buffer.as_ref().map(|it| &it.memory),
+            ),
+        }
+    }
+
+    /// Makes private memory have at least `wanted` bytes for each thread.
     pub(super) fn reserve_private(
         &mut self,
         commands: &mut CommandBuffer,
         wanted: u64,
-    ) -> Result<GpuAddress> {
+    ) -> Result<()> {
         if bytes_per_thread(&self.private) < wanted {
             self.private = None;
             let size = [wanted, self.units.thread_slots().into()];
@@ -137,29 +157,23 @@ impl LaunchMemory {
             let private = pool.get(&self.space, key, size, "kernels' private variables")?;
             commands.uses(&self.private.insert(private).memory);
         }
-        Ok((self.private.as_ref()).map_or(GpuAddress(0), |it| it.memory.address()))
+        Ok(())
     }
 
-    #[inline(never)]
-    fn sync_buffer(&mut self, commands: &mut CommandBuffer) -> Result<GpuAddress> {
-        if let Some(buffer) = &self.sync_buffer {
-            return Ok(buffer.address());
-        }
+    #[cold]
+    fn make_sync_buffer(&mut self, commands: &mut CommandBuffer) -> Result<()> {
         let bytes = SYNC_BUFFER_BYTES as u64;
         let buffer = Allocation::for_driver("a root barrier", &self.space, self.vram, bytes)?;
         (self.copy_queue).write(buffer.address(), &[0; SYNC_BUFFER_BYTES])?;
-        commands.uses(&buffer);
-        Ok(self.sync_buffer.insert(buffer).address())
+        commands.uses(self.sync_buffer.insert(buffer));
+        Ok(())
     }
 
-    #[inline(never)]
-    fn print_buffer(&mut self, commands: &mut CommandBuffer) -> Result<GpuAddress> {
-        if let Some(buffer) = &self.print_buffer {
-            return Ok(buffer.memory.address());
-        }
+    #[cold]
+    fn make_print_buffer(&mut self, commands: &mut CommandBuffer) -> Result<()> {
         let buffer = PrintBuffer::new(&self.space, self.vram, &self.copy_queue)?;
-        commands.uses(&buffer.memory);
-        Ok(self.print_buffer.insert(buffer).memory.address())
+        commands.uses(&self.print_buffer.insert(buffer).memory);
+        Ok(())
     }
 
     /// The memory of a reservation set's pipes.
@@ -216,6 +230,7 @@ impl LaunchMemory {
     }
 }
 
+#[inline]
 fn bytes_per_thread(memory: &Option<ThreadMemory>) -> u64 {
     memory.as_ref().map_or(0, |it| it.bytes_per_thread)
 }

@@ -1,13 +1,22 @@
 //! Turns a kernel into commands, and keeps the engine state that launches share.
 
-use tilewright_ring::{ComputeState, ComputeUnits, Encoder, GpuAddress, Grid, PostSync, Walker};
+use std::borrow::Borrow;
+
+use tilewright_ring::{
+    ComputeState, ComputeUnits, Encoder, GpuAddress, Grid, PostSync, SurfaceState, Walker,
+};
 
 use super::builtin::Builtins;
 use super::launch_memory::LaunchMemory;
-use super::payload::write_grid_values;
+use super::payload::{HeapPart, SURFACE_ALIGNMENT};
 use crate::error::{Result, likely};
 use crate::program::{Block, KernelState, Needs};
 use crate::submit::CommandBuffer;
+
+/// The commands of a launch, with the barrier before it and the one that may follow.
+const LAUNCH_ROOM: usize = Encoder::LAUNCH_DWORDS + 2 * Encoder::ORDER_DWORDS;
+/// The same, with what a list may write first: one wait, and the start of a stamp.
+const READY_ROOM: usize = LAUNCH_ROOM + Encoder::MAX_DWORDS;
 
 /// Launches kernels on one compute engine of one tile, for one list or recorder.
 pub(crate) struct Launcher {
@@ -17,6 +26,8 @@ pub(crate) struct Launcher {
     state: Option<ComputeState>,
     pub(super) builtins: Option<Box<Builtins>>,
     pub(super) units: ComputeUnits,
+    /// That of any buffer, but for its base.
+    pub(super) buffer_surface: SurfaceState,
     pub(super) memory: LaunchMemory,
 }
 
@@ -28,6 +39,7 @@ impl Launcher {
             state: None,
             builtins: None,
             units: memory.units,
+            buffer_surface: memory.units.buffer_surface(GpuAddress(SURFACE_ALIGNMENT)),
             memory,
         }
     }
@@ -40,55 +52,99 @@ impl Launcher {
     }
 
     /// Runs the part `grid` of a launch of `groups`, which has passed [`KernelState::check_launch`].
+    /// In serial work, it starts after earlier kernels.
     #[inline(always)]
     pub(super) fn launch(
         &mut self,
         commands: &mut CommandBuffer,
         kernel: &KernelState,
         grid: Grid,
-        groups: [u32; 3],
+        groups: &[u32; 3],
         post_sync: PostSync,
     ) -> Result<()> {
-        let [x, y, z] = grid.count;
-        if kernel.has_late_values || grid.cooperative || x == 0 || y == 0 || z == 0 {
-            std::hint::cold_path();
-            let grid = Grid {
-                count: [x, y, z],
-                ..grid
-            };
-            return self.launch_with_extras(
-                commands,
-                kernel,
-                grid,
-                [groups[0], groups[1], groups[2]],
-                post_sync,
-            );
+        if !self.is_ready(commands, kernel) {
+            self.get_ready(commands, kernel)?;
         }
-        self.prepare(commands, kernel.needs)?;
-        self.dispatch(commands, kernel, grid, groups, post_sync)
+        // SAFETY: it is ready now.
+        unsafe { self.launch_when_ready(commands, kernel, grid, groups, post_sync) };
+        Ok(())
     }
 
+    /// Whether [`Self::get_ready`] has nothing to do.
+    #[inline(always)]
+    pub(super) fn is_ready(&self, commands: &CommandBuffer, kernel: &KernelState) -> bool {
+        likely(kernel.needs.bits() == self.ready_for.bits())
+            && likely(kernel.is_marked_for(commands))
+            && likely(commands.is_ready_for(READY_ROOM, kernel.payload_bytes()))
+            && (!kernel.uses_launch_memory || self.memory.has_provided(commands, kernel.layout()))
+    }
+
+    /// The part of [`Self::launch`] that cannot fail.
+    ///
+    /// # Safety
+    ///
+    /// It must have been ready for `kernel`, with no payload and no more than [`Encoder::MAX_DWORDS`]
+    /// of commands written since.
+    #[inline(always)]
+    pub(super) unsafe fn launch_when_ready(
+        &self,
+        commands: &mut CommandBuffer,
+        kernel: &KernelState,
+        grid: Grid<impl Borrow<[u32; 3]>>,
+        groups: &[u32; 3],
+        post_sync: PostSync,
+    ) {
+        // SAFETY: being ready includes the room.
+        unsafe {
+            commands.cursor().assume_room(LAUNCH_ROOM);
+            commands.order_kernels();
+            self.write_launch(commands, kernel, grid, groups, post_sync);
+        }
+        if kernel.retires_surfaces {
+            commands.encoder().retire_surfaces(commands.cursor());
+        }
+    }
+
+    /// The part of [`Self::launch`] that can fail, which most launches skip.
+    #[cold]
     #[inline(never)]
-    fn launch_with_extras(
+    pub(super) fn get_ready(
+        &mut self,
+        commands: &mut CommandBuffer,
+        kernel: &KernelState,
+    ) -> Result<()> {
+        self.prepare(commands, kernel.needs)?;
+        self.make_room(commands, kernel)
+    }
+
+    /// Gives a launch of `kernel` all its memory, and room for its payload and commands.
+    #[inline(always)]
+    pub(super) fn make_room(
+        &mut self,
+        commands: &mut CommandBuffer,
+        kernel: &KernelState,
+    ) -> Result<()> {
+        if !kernel.is_marked_for(commands) {
+            kernel.mark_memory(commands);
+        }
+        self.memory.provide(commands, kernel)?;
+        commands.reserve_payloads(kernel.payload_bytes())?;
+        commands.reserve(READY_ROOM).map(drop)
+    }
+
+    /// [`Self::launch`] for a root group.
+    #[inline(never)]
+    pub(super) fn launch_cooperative(
         &mut self,
         commands: &mut CommandBuffer,
         kernel: &KernelState,
         grid: Grid,
-        groups: [u32; 3],
         post_sync: PostSync,
     ) -> Result<()> {
-        if grid.count.contains(&0) {
-            return self.launch_nothing(commands, post_sync);
-        }
-        if grid.cooperative {
-            self.prepare(commands, kernel.needs.cooperating())?;
-            self.alone(commands, kernel.payload_bytes(), |launcher, commands| {
-                launcher.dispatch_any(commands, kernel, grid, groups, post_sync)
-            })?;
-        } else {
-            self.prepare(commands, kernel.needs)?;
-            self.dispatch_any(commands, kernel, grid, groups, post_sync)?;
-        }
+        self.prepare(commands, kernel.needs.cooperating())?;
+        self.alone(commands, kernel.payload_bytes(), |launcher, commands| {
+            launcher.dispatch(commands, kernel, grid, &grid.count, post_sync)
+        })?;
         retire_surfaces(commands, kernel)
     }
 
@@ -153,114 +209,54 @@ impl Launcher {
         Ok(())
     }
 
-    /// Writes the payload and the walker, for an engine that is prepared and a kernel with no
-    /// [late values](KernelState::has_late_values).
-    #[inline(always)]
+    /// Writes the payload and the walker, for an engine that is prepared, with no barrier before.
+    #[inline(never)]
     pub(super) fn dispatch(
         &mut self,
         commands: &mut CommandBuffer,
         kernel: &KernelState,
         grid: Grid,
-        groups: [u32; 3],
+        groups: &[u32; 3],
         post_sync: PostSync,
     ) -> Result<()> {
-        kernel.mark_for(commands);
-        commands.reserve_payloads(kernel.payload_bytes())?;
-        commands.reserve(Encoder::LAUNCH_DWORDS)?;
+        self.make_room(commands, kernel)?;
         // SAFETY: the room was just made.
         unsafe { self.write_launch(commands, kernel, grid, groups, post_sync) };
         Ok(())
     }
 
-    /// Whether [`Self::write_launch`], and a barrier before it, are all that a launch needs.
-    #[inline(always)]
-    pub(super) fn is_ready(&self, commands: &CommandBuffer, kernel: &KernelState) -> Option<()> {
-        let dwords = Encoder::ORDER_DWORDS + Encoder::LAUNCH_DWORDS;
-        likely(kernel.needs.bits() == self.ready_for.bits())?;
-        likely(kernel.is_marked_for(commands))?;
-        commands.is_ready_for(dwords, kernel.payload_bytes())
-    }
-
-    /// The end of [`Self::dispatch`]. Returns whether it [stalls](KernelState::stalls_to_signal).
-    ///
     /// # Safety
     ///
     /// `commands` must have room for the kernel's payload and for a launch's commands.
     #[inline(always)]
-    pub(super) unsafe fn write_launch(
+    unsafe fn write_launch(
         &self,
         commands: &mut CommandBuffer,
         kernel: &KernelState,
-        grid: Grid,
-        groups: [u32; 3],
+        grid: Grid<impl Borrow<[u32; 3]>>,
+        groups: &[u32; 3],
         post_sync: PostSync,
-    ) -> bool {
-        debug_assert!(!kernel.has_late_values);
+    ) {
+        const { assert!(size_of::<Block>() == Walker::INLINE_BYTES) };
         commands.log_launch(kernel.reach);
         // SAFETY: the caller's promise.
-        let (to, address) = unsafe {
-            std::hint::assert_unchecked(commands.cursor().has_room(Encoder::LAUNCH_DWORDS));
-            commands.take_payload(kernel.payload_bytes())
+        let part = unsafe {
+            commands.cursor().assume_room(Encoder::LAUNCH_DWORDS);
+            HeapPart::new(commands.take_payload(kernel.payload_bytes()))
         };
-        self.write_walker(
-            commands,
-            kernel,
-            address,
-            grid,
-            post_sync,
-            #[inline(always)]
-            |inline_data| {
-                // SAFETY: that is room for the blocks, aligned.
-                unsafe {
-                    kernel.copy_payload(inline_data, to.cast());
-                    write_grid_values(kernel, groups, inline_data, to.cast());
-                }
-            },
-        )
-    }
-
-    /// [`Self::dispatch`] for any kernel.
-    #[inline(never)]
-    pub(super) fn dispatch_any(
-        &mut self,
-        commands: &mut CommandBuffer,
-        kernel: &KernelState,
-        grid: Grid,
-        groups: [u32; 3],
-        post_sync: PostSync,
-    ) -> Result<()> {
-        kernel.use_in(commands);
-        let mut first = kernel.payload[0];
-        let (address, blocks) = self.write_late_payload(commands, kernel, groups, &mut first)?;
-        commands.reserve(Encoder::LAUNCH_DWORDS)?;
-        self.write_walker(commands, kernel, address, grid, post_sync, |inline_data| {
-            *inline_data = first;
-            // SAFETY: the kernel's blocks were just copied there.
-            unsafe { write_grid_values(kernel, groups, inline_data, blocks) };
-        });
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn write_walker(
-        &self,
-        commands: &mut CommandBuffer,
-        kernel: &KernelState,
-        payload: GpuAddress,
-        grid: Grid,
-        post_sync: PostSync,
-        fill_inline_data: impl FnOnce(&mut Block),
-    ) -> bool {
-        const { assert!(size_of::<Block>() == Walker::INLINE_BYTES) };
-        commands.encoder().launch(
+        let has_stalled = commands.encoder().launch(
             commands.cursor(),
             &kernel.walker,
             grid,
-            self.heap_offset(payload),
-            fill_inline_data,
-            kernel.host_pointers > 0,
+            self.heap_offset(part.start_for_walker(kernel)),
+            #[inline(always)]
+            |inline_data| self.write_payload(kernel, groups, part, inline_data),
             post_sync,
-        )
+        );
+        match has_stalled {
+            true => commands.after_stall(),
+            false => commands.after_kernels(post_sync != PostSync::None),
+        }
     }
 
     #[inline(always)]
@@ -272,7 +268,7 @@ impl Launcher {
 /// Follows a launch of `kernel`, and any that must run beside it.
 #[inline(always)]
 pub(super) fn retire_surfaces(commands: &mut CommandBuffer, kernel: &KernelState) -> Result<()> {
-    if kernel.layout().surfaces == 0 {
+    if !kernel.retires_surfaces {
         return Ok(());
     }
     commands.emit(|encoder, batch| encoder.retire_surfaces(batch))

@@ -19,5 +19,5 @@ pub(crate) use launch_memory::{LaunchMemory, SharedLaunchMemory};
 pub(crate) use launcher::Launcher;
 pub(crate) use owned_launch::OwnedLaunch;
 pub(crate) use partition::share_of;
-pub(crate) use tile::{TileEncoder, Tiles, whole_grid};
+pub(crate) use tile::{TileEncoder, Tiles};
 pub use transfers::MAX_PATTERN;

@@ -35,7 +35,7 @@ impl OwnedLaunch {
                 cooperative,
             } if is_wanted(kernel) => Some(Self::Direct {
                 kernel: Box::new(kernel.clone()),
-                groups,
+                groups: *groups,
                 cooperative,
             }),
             Command::LaunchIndirect {
@@ -90,7 +90,7 @@ impl OwnedLaunch {
         let command = match self {
             &Self::Direct {
                 ref kernel,
-                groups,
+                ref groups,
                 cooperative,
             } => Command::Launch {
                 kernel,

@@ -27,7 +27,7 @@ pub(crate) fn share_of(groups: [u32; 3], index: usize, tiles: usize) -> Option<G
     let axis = axis_to_cut(groups, tiles as u32);
     let edge =
         |index: usize| (u64::from(groups[axis]) * index as u64).div_ceil(tiles as u64) as u32;
-    let mut grid = super::whole_grid(groups, false);
+    let mut grid = super::tile::whole_grid(groups, false);
     grid.first[axis] = edge(index);
     grid.count[axis] = edge(index + 1) - edge(index);
     (!grid.count.contains(&0)).then_some(grid)

@@ -1,4 +1,4 @@
-//! Payloads with values that only the launch knows: its size, its memory, its surfaces.
+//! A launch's payload: a copy of the kernel's, with the values that only the launch knows.
 
 use std::ptr::NonNull;
 
@@ -6,13 +6,11 @@ use tilewright_ring::{GpuAddress, SurfaceState};
 use zerocopy::{Immutable, IntoBytes};
 
 use super::launcher::Launcher;
-use crate::error::Result;
 use crate::program::zebin::{GridValue, ImplicitArguments, Late};
-use crate::program::{Block, HeapLayout, KernelState};
-use crate::submit::CommandBuffer;
+use crate::program::{Block, KernelState};
 
 /// A surface's base is a multiple of this.
-const SURFACE_ALIGNMENT: u64 = 4;
+pub(super) const SURFACE_ALIGNMENT: u64 = 4;
 
 /// `ImplicitArgsV1` of intel/compute-runtime `kernel/implicit_args_base.h`. Version 0 is its start.
 #[derive(IntoBytes, Immutable)]
@@ -41,123 +39,215 @@ pub(super) fn implicit_header(version: ImplicitArguments, simd: u32, dimensions:
     u32::from_le_bytes([size, version, dimensions as u8, simd as u8])
 }
 
-impl Launcher {
-    /// Writes `kernel`'s payload for a launch of `groups`, but for its [grid](write_grid_values).
-    /// Returns where the walker points, and where the blocks are.
-    #[inline(never)]
-    pub(super) fn write_late_payload(
-        &mut self,
-        commands: &mut CommandBuffer,
-        kernel: &KernelState,
-        groups: [u32; 3],
-        inline_data: &mut Block,
-    ) -> Result<(GpuAddress, NonNull<Block>)> {
-        let reserved = self.memory.provide(commands, kernel)?;
-        let layout = kernel.layout();
-        let blocks = &kernel.payload[kernel.heap_blocks.clone()];
-        let HeapLayout {
-            implicit_at,
-            payload_at,
-            mut surface_at,
-            bytes,
-        } = kernel.heap_layout;
+/// A launch's part of the heap, which the GPU does not have yet.
+#[derive(Clone, Copy)]
+pub(super) struct HeapPart(NonNull<u8>);
 
-        let (start, address) = commands.payload(bytes)?;
-        // SAFETY: the buffer gave these bytes to this launch, and the GPU does not have them yet.
-        let memory = unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), bytes) };
-        memory[payload_at..][..size_of_val(blocks)].copy_from_slice(blocks.as_bytes());
+impl HeapPart {
+    /// # Safety
+    ///
+    /// `start` must be aligned, and have [`KernelState::payload_bytes`] of the kernel that is
+    /// written to it. The GPU must see them at the same address.
+    #[inline(always)]
+    pub unsafe fn new(start: NonNull<u8>) -> Self {
+        Self(start)
+    }
 
-        let size = kernel.group_size;
-        let dimensions = (1..3)
-            .rfind(|&axis| groups[axis] > 1 || size[axis] > 1)
-            .unwrap_or(0) as u32
-            + 1;
-        if let Some(version) = layout.implicit {
-            kernel.write_local_id_table(memory);
-            let header = implicit_header(version, layout.simd, dimensions);
-            let implicit = Implicit {
-                header,
-                group_size: size,
-                global_size: [0, 1, 2].map(|axis| u64::from(groups[axis]) * u64::from(size[axis])),
-                print_buffer: reserved.print_buffer,
-                global_offset: kernel.global_offset.map(u64::from),
-                local_id_table: address.0,
-                groups,
-                padding: 0,
-                ray_tracing_assert_and_scratch: [0; 3],
-                sync_buffer: reserved.sync_buffer,
-                enqueued_group_size: size,
-                end_padding: 0,
-            };
-            let used = usize::from(header as u8);
-            memory[implicit_at..][..used].copy_from_slice(&implicit.as_bytes()[..used]);
-        }
+    #[inline(always)]
+    fn address(self, offset: usize) -> GpuAddress {
+        GpuAddress((self.0.addr().get() + offset) as u64)
+    }
 
-        for &(at, late) in &layout.late {
-            let (value, wide) = match late {
-                Late::Dimensions => (dimensions.into(), false),
-                Late::PrivateMemory => (reserved.private_memory, true),
-                Late::SyncBuffer => (reserved.sync_buffer, true),
-                Late::PrintBuffer => (reserved.print_buffer, true),
-                Late::ImplicitArguments => (address.0 + implicit_at as u64, true),
-                Late::SurfaceRemainder(segment) => {
-                    (kernel.start_of(segment) % SURFACE_ALIGNMENT, false)
-                }
-                Late::Surface(segment) => {
-                    // As large as can be, so that it behaves as the plain pointer would.
-                    let base = kernel.start_of(segment) / SURFACE_ALIGNMENT * SURFACE_ALIGNMENT;
-                    let surface = self.units.buffer_surface(GpuAddress(base), u32::MAX.into());
-                    memory[surface_at..][..SurfaceState::BYTES]
-                        .copy_from_slice(surface.0.as_bytes());
-                    let handle = self.heap_offset(address + surface_at as u64);
-                    surface_at += SurfaceState::BYTES;
-                    (handle.into(), false)
-                }
-            };
-            let mut put = |at: usize, word: u32| match at.checked_sub(layout.inline_bytes) {
-                Some(at) => memory[payload_at + at..][..4].copy_from_slice(word.as_bytes()),
-                None => inline_data[at / 4] = word,
-            };
-            put(at, value as u32);
-            if wide {
-                put(at + 4, (value >> 32) as u32);
-            }
-        }
-        let blocks = NonNull::from(&mut memory[payload_at..]).cast();
-        Ok((address + implicit_at as u64, blocks))
+    /// Where the walker points.
+    #[inline(always)]
+    pub fn start_for_walker(self, kernel: &KernelState) -> GpuAddress {
+        self.address(kernel.heap_layout.implicit_at)
     }
 }
 
-/// Writes the words that follow from `groups`, each to `inline_data` or to the copy of `kernel`'s
-/// blocks `in_heap`.
-///
-/// # Safety
-///
-/// `in_heap` must have room for those blocks.
-#[inline(always)]
-pub(super) unsafe fn write_grid_values(
-    kernel: &KernelState,
-    groups: [u32; 3],
-    inline_data: &mut Block,
-    in_heap: NonNull<Block>,
-) {
-    for &(place, value) in &kernel.layout().grid_values {
-        let words = match value {
-            GridValue::GroupCount => groups,
-            GridValue::GlobalSize => {
-                [0, 1, 2].map(|it| groups[it].wrapping_mul(kernel.group_size[it]))
-            }
+/// The words that a launch's threads share: the first few in the walker, and the rest in the heap.
+#[derive(Clone, Copy)]
+struct SharedWords {
+    inline: *mut u32,
+    inline_words: usize,
+    /// Where the first word would be if all lay in the heap.
+    in_heap: *mut u32,
+}
+
+impl SharedWords {
+    #[inline(always)]
+    fn new(kernel: &KernelState, part: HeapPart, inline_data: &mut Block) -> Self {
+        let inline_words = kernel.inline_blocks * inline_data.len();
+        let in_heap = (part.0.as_ptr()).wrapping_add(kernel.heap_layout.payload_at);
+        Self {
+            inline: inline_data.as_mut_ptr(),
+            inline_words,
+            in_heap: in_heap.cast::<u32>().wrapping_sub(inline_words),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The kernel's layout must have counted the word.
+    #[inline(always)]
+    unsafe fn write(self, index: usize, word: u32) {
+        let start = match index < self.inline_words {
+            true => self.inline,
+            false => self.in_heap,
         };
-        let inline_blocks = kernel.heap_blocks.start;
-        let in_heap = in_heap.as_ptr().wrapping_sub(inline_blocks).cast::<u32>();
-        place.for_each(|index, axis| {
-            let start = match index < inline_blocks * inline_data.len() {
-                true => inline_data.as_mut_ptr(),
-                false => in_heap,
+        // SAFETY: the caller's promise.
+        unsafe { start.wrapping_add(index).write(word) };
+    }
+}
+
+impl Launcher {
+    /// Writes `kernel`'s payload for a launch of `groups`. Its memory must have been provided.
+    #[inline(always)]
+    pub(super) fn write_payload(
+        &self,
+        kernel: &KernelState,
+        groups: &[u32; 3],
+        part: HeapPart,
+        inline_data: &mut Block,
+    ) {
+        // SAFETY: the part has room for the payload.
+        unsafe {
+            kernel.copy_payload(
+                inline_data,
+                part.0.add(kernel.heap_layout.payload_at).cast(),
+            )
+        };
+        if !kernel.has_launch_values {
+            return;
+        }
+        for value in GridValue::ALL {
+            let Some(end) = kernel.heap_layout.grid_ends[value as usize] else {
+                continue;
             };
-            // SAFETY: the layout has counted the word in the payload, of which at most the first
-            // block is inline.
-            unsafe { start.wrapping_add(index).write(words[axis]) };
-        });
+            let ([x, y, z], [width, height, depth]) = (*groups, kernel.group_size);
+            let words = [value.of(x, width), value.of(y, height), value.of(z, depth)];
+            // SAFETY: the layout has counted the three words in the payload.
+            unsafe { (part.0.add(end.get() as usize).cast::<[u32; 3]>().sub(1)).write(words) };
+        }
+        if kernel.has_more_than_grid {
+            if !self.write_surfaces(kernel, part, inline_data) {
+                self.write_any_surfaces(kernel, part, inline_data);
+            }
+            if kernel.layout().has_late_values() {
+                self.write_late_values(kernel, groups, part, inline_data);
+            }
+        }
+    }
+
+    /// Returns whether that is all, as it is if every pointer is aligned and not null.
+    #[inline(never)]
+    fn write_surfaces(
+        &self,
+        kernel: &KernelState,
+        part: HeapPart,
+        inline_data: &mut Block,
+    ) -> bool {
+        let (layout, shared) = (kernel.layout(), SharedWords::new(kernel, part, inline_data));
+        let first = kernel.heap_layout.surface_at;
+        // SAFETY: the part has room for each surface.
+        let mut place = unsafe { part.0.add(first).cast::<SurfaceState>() };
+        let (mut handle, payload) = (
+            self.heap_offset(part.address(first)),
+            kernel.payload.as_ptr(),
+        );
+        for word in &layout.surface_handles {
+            let start = match word.address_at {
+                // SAFETY: the layout has counted the pointer among the shared values.
+                Some(at) => unsafe { payload.byte_add(at.into()).cast::<u64>().read_unaligned() },
+                None => kernel.start_of(word.segment),
+            };
+            if start == 0 || !start.is_multiple_of(SURFACE_ALIGNMENT) {
+                return false;
+            }
+            // SAFETY: as above, and the word is the layout's.
+            unsafe {
+                place.write(self.buffer_surface.moved_to(GpuAddress(start)));
+                shared.write(word.word.into(), handle);
+                place = place.add(1);
+            }
+            handle += SurfaceState::BYTES as u32;
+        }
+        // The remainders are zero in the kernel's own payload.
+        !layout.has_remainder_without_surface
+    }
+
+    /// [`Self::write_surfaces`] for any pointers.
+    #[cold]
+    fn write_any_surfaces(&self, kernel: &KernelState, part: HeapPart, inline_data: &mut Block) {
+        let (layout, shared) = (kernel.layout(), SharedWords::new(kernel, part, inline_data));
+        let places = (kernel.heap_layout.surface_at..).step_by(SurfaceState::BYTES);
+        for (word, at) in layout.surface_handles.iter().zip(places) {
+            let base = kernel.start_of(word.segment) / SURFACE_ALIGNMENT * SURFACE_ALIGNMENT;
+            // SAFETY: the part has room for each surface, and the word is the layout's.
+            unsafe {
+                (part.0.add(at).cast()).write(self.units.buffer_surface(GpuAddress(base)));
+                shared.write(word.word.into(), self.heap_offset(part.address(at)));
+            }
+        }
+        for remainder in &layout.surface_remainders {
+            let bytes = kernel.start_of(remainder.segment) % SURFACE_ALIGNMENT;
+            // SAFETY: the word is the layout's.
+            unsafe { shared.write(remainder.word.into(), bytes as u32) };
+        }
+    }
+
+    #[inline(never)]
+    fn write_late_values(
+        &self,
+        kernel: &KernelState,
+        groups: &[u32; 3],
+        part: HeapPart,
+        inline_data: &mut Block,
+    ) {
+        let (layout, shared) = (kernel.layout(), SharedWords::new(kernel, part, inline_data));
+        let (size, provided) = (kernel.group_size, self.memory.addresses(layout));
+        let last_axis = (1..3).rfind(|&axis| groups[axis] > 1 || size[axis] > 1);
+        let dimensions = last_axis.unwrap_or(0) as u32 + 1;
+        for &(at, late) in &layout.late {
+            let (value, is_wide) = match late {
+                Late::Grid(value, axis) => (value.of(groups[axis], size[axis]).into(), false),
+                Late::Dimensions => (dimensions.into(), false),
+                Late::PrivateMemory => (provided.private_memory, true),
+                Late::SyncBuffer => (provided.sync_buffer, true),
+                Late::PrintBuffer => (provided.print_buffer, true),
+                Late::ImplicitArguments => (part.start_for_walker(kernel).0, true),
+            };
+            // SAFETY: the words are the layout's.
+            unsafe {
+                shared.write(at / 4, value as u32);
+                if is_wide {
+                    shared.write(at / 4 + 1, (value >> 32) as u32);
+                }
+            }
+        }
+        let Some(version) = layout.implicit else {
+            return;
+        };
+        let header = implicit_header(version, layout.simd, dimensions);
+        let implicit = Implicit {
+            header,
+            group_size: size,
+            global_size: [0, 1, 2].map(|axis| u64::from(groups[axis]) * u64::from(size[axis])),
+            print_buffer: provided.print_buffer,
+            global_offset: kernel.global_offset.map(u64::from),
+            local_id_table: part.address(0).0,
+            groups: *groups,
+            padding: 0,
+            ray_tracing_assert_and_scratch: [0; 3],
+            sync_buffer: provided.sync_buffer,
+            enqueued_group_size: size,
+            end_padding: 0,
+        };
+        let heap = kernel.heap_layout;
+        // SAFETY: these are the part's bytes before the payload.
+        let memory = unsafe { std::slice::from_raw_parts_mut(part.0.as_ptr(), heap.payload_at) };
+        kernel.write_local_id_table(memory);
+        let used = usize::from(header as u8);
+        memory[heap.implicit_at..][..used].copy_from_slice(&implicit.as_bytes()[..used]);
     }
 }

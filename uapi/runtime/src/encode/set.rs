@@ -47,7 +47,7 @@ impl Launcher {
             self.alone(commands, set.payload_bytes(), |launcher, commands| {
                 // The members run together, so each has its own part of the private memory.
                 let dispatched = members.iter().try_for_each(|kernel| {
-                    launcher.dispatch_any(commands, kernel, grid, set.counts(), PostSync::None)?;
+                    launcher.dispatch(commands, kernel, grid, &set.counts(), PostSync::None)?;
                     launcher.memory.private_offset += private_bytes(kernel);
                     Ok(())
                 });

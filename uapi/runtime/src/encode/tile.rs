@@ -36,11 +36,8 @@ impl<O: AsMut<CommandBuffer>> TileEncoder<O> {
             let why = "a list on a copy engine cannot run kernels";
             return Err(ErrorKind::Unsupported.because(why));
         };
-        let (commands, has_post_sync) = (self.output.as_mut(), post_sync != PostSync::None);
-        commands.before_kernels()?;
-        encode(launcher, commands)?;
-        commands.after_kernels(has_post_sync);
-        Ok(has_post_sync)
+        encode(launcher, self.output.as_mut())?;
+        Ok(post_sync != PostSync::None)
     }
 
     /// Runs `grid`, a part of `groups`. Returns whether that writes `post_sync`'s value.
@@ -49,41 +46,54 @@ impl<O: AsMut<CommandBuffer>> TileEncoder<O> {
         &mut self,
         kernel: &KernelState,
         grid: Grid,
-        groups: [u32; 3],
+        groups: &[u32; 3],
         post_sync: PostSync,
     ) -> Result<bool> {
-        let has_signalled = self.compute(
+        self.compute(
             post_sync,
             #[inline(always)]
-            |launcher, commands| launcher.launch(commands, kernel, grid, groups, post_sync),
-        )?;
-        if has_signalled && kernel.stalls_to_signal() {
-            self.commands().after_stall();
-        }
-        Ok(has_signalled)
+            |launcher, commands| match grid.cooperative {
+                true => launcher.launch_cooperative(commands, kernel, grid, post_sync),
+                false => launcher.launch(commands, kernel, grid, groups, post_sync),
+            },
+        )
     }
 
-    /// [`Self::launch`] on a ring, for a whole grid with work, a kernel with no
-    /// [late values](KernelState::has_late_values) and a post-sync. If anything must come first,
-    /// this writes nothing and gives `None`.
+    /// Whether [`Self::get_ready`] has nothing to do.
     #[inline(always)]
-    pub fn launch_if_ready(
+    pub fn is_ready(&mut self, kernel: &KernelState) -> bool {
+        let commands = self.output.as_mut();
+        likely(self.launcher.is_some())
+            && (self.launcher.as_ref()).is_some_and(
+                #[inline(always)]
+                |it| it.is_ready(commands, kernel),
+            )
+    }
+
+    /// Does all of a launch of `kernel` that can fail.
+    pub fn get_ready(&mut self, kernel: &KernelState) -> Result<()> {
+        let ready = |it: &mut Launcher, commands: &mut _| it.get_ready(commands, kernel);
+        self.compute(PostSync::None, ready).map(drop)
+    }
+
+    /// The rest of [`Self::launch`], for all of `groups`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Launcher::launch_when_ready`].
+    #[inline(always)]
+    pub unsafe fn launch_when_ready(
         &mut self,
         kernel: &KernelState,
-        grid: Grid,
+        groups: &[u32; 3],
         post_sync: PostSync,
-    ) -> Option<()> {
-        let commands = self.output.as_mut();
-        likely(self.launcher.is_some())?;
-        let launcher = self.launcher.as_ref()?;
-        launcher.is_ready(commands, kernel)?;
-        commands.order_kernels();
-        commands.after_flushing_kernels();
-        // SAFETY: being ready includes the room, beyond that for the barrier.
-        if unsafe { launcher.write_launch(commands, kernel, grid, grid.count, post_sync) } {
-            commands.after_stall();
+    ) {
+        let (commands, grid) = (self.output.as_mut(), whole_grid(groups, false));
+        // SAFETY: the caller's promise, and only a tile with a launcher is ever ready.
+        unsafe {
+            let launcher = self.launcher.as_ref().unwrap_unchecked();
+            launcher.launch_when_ready(commands, kernel, grid, groups, post_sync);
         }
-        Some(())
     }
 
     /// Allocates what a launch of `kernel` needs, so that the launch does not fail for lack of it.
@@ -92,7 +102,7 @@ impl<O: AsMut<CommandBuffer>> TileEncoder<O> {
             return Ok(());
         };
         launcher.prepare(commands, kernel.needs)?;
-        launcher.memory.provide(commands, kernel).map(drop)
+        launcher.memory.provide(commands, kernel)
     }
 
     /// Returns whether the transfer writes `post_sync`'s value.
@@ -171,7 +181,7 @@ impl<O: AsMut<CommandBuffer>> Tiles<O> {
 }
 
 #[inline]
-pub(crate) fn whole_grid(groups: [u32; 3], cooperative: bool) -> Grid {
+pub(super) fn whole_grid<Count>(groups: Count, cooperative: bool) -> Grid<Count> {
     Grid {
         first: [0; 3],
         count: groups,

@@ -23,70 +23,56 @@ pub fn argument(kernel: &Kernel, index: usize) -> Result<&Argument> {
     found.ok_or_else(|| missing(kernel, index))
 }
 
+/// Says that the kernel may write host memory that none of its arguments names.
+pub fn allow_indirect_host_access(kernel: &mut Kernel) {
+    kernel.state.allow_indirect_host_access();
+}
+
+/// [`Kernel::set_group_size`], if the size is legal and moves nothing in the payload. Returns whether
+/// it is so.
+#[inline(always)]
+pub fn store_group_size(kernel: &mut Kernel, size: [u32; 3]) -> bool {
+    kernel.state.try_resize(size)
+}
+
+/// [`set_argument`], if that only stores a word. Returns whether it did.
+///
+/// # Safety
+///
+/// As for [`set_argument`].
+#[inline(always)]
+pub unsafe fn store_word(kernel: &mut Kernel, index: usize, size: usize, value: *const u8) -> bool {
+    // SAFETY: the caller vouches for `size` bytes.
+    !value.is_null() && unsafe { kernel.state.store_word(index, size, value) }
+}
+
+/// [`set_argument`], for any other value that is like the last. Returns whether this one is.
+///
+/// # Safety
+///
+/// As for [`set_argument`].
+#[inline(always)]
+pub unsafe fn store_other(
+    kernel: &mut Kernel,
+    index: usize,
+    size: usize,
+    value: *const u8,
+) -> bool {
+    match value.is_null() {
+        // SAFETY: the caller vouches for `size` bytes.
+        false => unsafe { kernel.state.store_other(index, size, value) },
+        true => kernel.state.try_resize_local(index, size),
+    }
+}
+
 /// Sets an argument to the `size` bytes at `value`, or to zeroes if that is null. A `local`
 /// argument gets `size` bytes in each group, and `value` is ignored.
 ///
 /// # Safety
 ///
 /// Unless it is null or ignored, `value` must point at `size` bytes.
-#[inline(always)]
+#[inline(never)]
 pub unsafe fn set_argument(
-    kernel: &mut Kernel,
-    index: usize,
-    size: usize,
-    value: *const u8,
-) -> Result<()> {
-    // SAFETY: the caller vouches for `size` bytes.
-    unsafe {
-        match !value.is_null() && kernel.state.try_store(index, Some(size), value) {
-            true => Ok(()),
-            false => set_other_argument(kernel, index, size, value),
-        }
-    }
-}
-
-/// Sets each argument from a pointer to its value, or for a `local` one to its size.
-///
-/// # Safety
-///
-/// Each of `values` must be null, or point at as many bytes as its argument takes.
-#[inline(always)]
-pub unsafe fn set_arguments(kernel: &mut Kernel, values: &[*const u8]) -> Result<()> {
-    for (index, &value) in values.iter().enumerate() {
-        // SAFETY: the caller vouches for the value.
-        unsafe {
-            if value.is_null() || !kernel.state.try_store(index, None, value) {
-                set_by_declaration(kernel, index, value)?;
-            }
-        }
-    }
-    Ok(())
-}
-
-/// # Safety
-///
-/// As for [`set_arguments`].
-#[inline(never)]
-unsafe fn set_by_declaration(kernel: &mut Kernel, index: usize, value: *const u8) -> Result<()> {
-    let argument = argument(kernel, index)?;
-    let size = match argument.kind() {
-        ArgumentKind::Local if value.is_null() => {
-            let why = format_args!("argument {index} has no size of local memory");
-            return Err(Cause::NullPointer.because(why));
-        }
-        // SAFETY: the caller vouches for the size.
-        ArgumentKind::Local => unsafe { value.cast::<usize>().read_unaligned() },
-        _ => argument.size(),
-    };
-    // SAFETY: the caller vouches for the value.
-    unsafe { set_other_argument(kernel, index, size, value) }
-}
-
-/// # Safety
-///
-/// As for [`set_argument`].
-#[inline(never)]
-unsafe fn set_other_argument(
     kernel: &mut Kernel,
     index: usize,
     size: usize,
@@ -114,6 +100,52 @@ unsafe fn set_other_argument(
             set_coerced(kernel, index, bytes).map_err(wrong_size)
         }
     }
+}
+
+/// Sets each argument from a pointer to its value, or for a `local` one to its size.
+///
+/// # Safety
+///
+/// Each of `values` must be null, or point at as many bytes as its argument takes.
+#[inline(always)]
+pub unsafe fn set_arguments(kernel: &mut Kernel, values: &[*const u8]) -> Result<()> {
+    // SAFETY: the caller vouches for the values.
+    unsafe {
+        match kernel.state.store_all(values) {
+            true => Ok(()),
+            false => set_each(kernel, values),
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`set_arguments`].
+#[inline(never)]
+unsafe fn set_each(kernel: &mut Kernel, values: &[*const u8]) -> Result<()> {
+    for (index, &value) in values.iter().enumerate() {
+        // SAFETY: the caller vouches for the value.
+        unsafe { set_by_declaration(kernel, index, value) }?;
+    }
+    Ok(())
+}
+
+/// # Safety
+///
+/// As for [`set_arguments`].
+unsafe fn set_by_declaration(kernel: &mut Kernel, index: usize, value: *const u8) -> Result<()> {
+    let argument = argument(kernel, index)?;
+    let size = match argument.kind() {
+        ArgumentKind::Local if value.is_null() => {
+            let why = format_args!("argument {index} has no size of local memory");
+            return Err(Cause::NullPointer.because(why));
+        }
+        // SAFETY: the caller vouches for the size.
+        ArgumentKind::Local => unsafe { value.cast::<usize>().read_unaligned() },
+        _ => argument.size(),
+    };
+    // SAFETY: the caller vouches for the value.
+    unsafe { set_argument(kernel, index, size, value) }
 }
 
 /// Intel's driver takes an `int` for a `size_t` and the reverse, and programs count on that. So

@@ -308,6 +308,12 @@ impl KernelScope {
         self.context == context.id
     }
 
+    /// Whether [`Self::check_device`] refuses none.
+    #[inline(always)]
+    pub fn allows_any_device(&self) -> bool {
+        self.excluded_root.is_none()
+    }
+
     /// Refuses a device that may not run the kernel.
     #[inline(always)]
     pub fn check_device(&self, device: &Device) -> Result<()> {

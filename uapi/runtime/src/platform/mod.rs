@@ -16,7 +16,10 @@ mod queue;
 mod spare_events;
 
 pub use allocations::{Allocation, MemoryKind, Origin, check_not_null, max_allocation};
-pub use arguments::{argument, set_argument, set_arguments};
+pub use arguments::{
+    allow_indirect_host_access, argument, set_argument, set_arguments, store_group_size,
+    store_other, store_word,
+};
 pub use context::{Context, FreePolicy, KernelScope, Variables};
 pub use descriptor::handle_of_descriptor;
 pub use error::{Cause, Error, Result, warn};

@@ -29,6 +29,12 @@ impl Queue {
         self.list.lock()
     }
 
+    /// [`Self::lock`], unless another thread has it.
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, List>> {
+        self.list.try_lock()
+    }
+
     /// The address space that it runs in.
     pub fn context(&self) -> &Context {
         &self.context

@@ -9,7 +9,7 @@ mod set;
 pub(crate) mod zebin;
 
 pub(crate) use image::LoadedModule;
-pub(crate) use kernel::{Block, HeapLayout, KernelState, Needs, is_usual_grid};
+pub(crate) use kernel::{Block, KernelState, Needs};
 pub use kernel::{CacheConfig, Pipe, RootGroupQuery};
 pub use print::Printed;
 pub(crate) use print::{PrintBuffer, Printer};

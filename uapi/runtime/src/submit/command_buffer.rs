@@ -16,7 +16,8 @@ use crate::error::{Result, likely};
 use crate::vm::{Allocation, ListBit, Mark, Place, Reach, RingLog, RingRegistration, Space};
 
 /// Always left free, so that ending a section or a chunk cannot fail.
-const RESERVED_DWORDS: usize = Encoder::AWAIT_SECTION_DWORDS + Encoder::JUMP_DWORDS;
+const RESERVED_DWORDS: usize =
+    Encoder::ORDER_DWORDS + Encoder::AWAIT_SECTION_DWORDS + Encoder::JUMP_DWORDS;
 
 /// Where the commands of a ring or a recording go.
 pub(crate) struct CommandBuffer {
@@ -201,10 +202,10 @@ impl CommandBuffer {
 
     /// Whether `dwords` of commands and `bytes` of payloads fit, with no stale code cached.
     #[inline(always)]
-    pub fn is_ready_for(&self, dwords: usize, bytes: usize) -> Option<()> {
-        likely(self.heap_epoch == self.space.heap_epoch())?;
-        likely(self.has_room_for_payloads(bytes))?;
-        likely(self.batch.has_room(dwords + RESERVED_DWORDS))
+    pub fn is_ready_for(&self, dwords: usize, bytes: usize) -> bool {
+        likely(self.heap_epoch == self.space.heap_epoch())
+            && likely(self.has_room_for_payloads(bytes))
+            && likely(self.batch.has_room(dwords + RESERVED_DWORDS))
     }
 
     /// The cursor, for what is known to fit. A section's end always does.
@@ -223,26 +224,16 @@ impl CommandBuffer {
     /// Host memory in the heap that stays until the commands written next have run. `bytes` is a
     /// multiple of the payload alignment, and not zero.
     ///
-    /// This may write a barrier, so call it before [`Self::reserve`].
-    #[inline(always)]
-    pub fn payload(&mut self, bytes: usize) -> Result<(NonNull<u8>, GpuAddress)> {
-        self.reserve_payloads(bytes)?;
-        // SAFETY: the room was just made.
-        Ok(unsafe { self.take_payload(bytes) })
-    }
-
-    /// [`Self::payload`], where it is known to fit.
-    ///
     /// # Safety
     ///
     /// There must be room for `bytes`, as after [`Self::reserve_payloads`].
     #[inline(always)]
-    pub unsafe fn take_payload(&mut self, bytes: usize) -> (NonNull<u8>, GpuAddress) {
+    pub unsafe fn take_payload(&mut self, bytes: usize) -> NonNull<u8> {
         debug_assert!(self.has_room_for_payloads(bytes));
         let address = GpuAddress(self.payload_next);
         self.payload_next += bytes as u64;
         // SAFETY: the address lies in a chunk.
-        (unsafe { pointer(address) }, address)
+        unsafe { pointer(address) }
     }
 
     #[inline(always)]
@@ -250,11 +241,16 @@ impl CommandBuffer {
         self.payload_next + bytes as u64 <= self.payload_end
     }
 
-    /// A [payload](Self::payload) that starts with `bytes`.
+    /// A [payload](Self::take_payload) that starts with `bytes`. This may write a barrier.
     pub fn payload_from(&mut self, bytes: &[u8], alignment: usize) -> Result<GpuAddress> {
-        let (room, address) = self.payload(bytes.len().next_multiple_of(alignment))?;
-        // SAFETY: the payload is ours, and at least as long as the bytes.
-        unsafe { room.copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len()) };
+        let size = bytes.len().next_multiple_of(alignment);
+        self.reserve_payloads(size)?;
+        let address = GpuAddress(self.payload_next);
+        // SAFETY: the room was just made, and is at least as long as the bytes.
+        unsafe {
+            (self.take_payload(size))
+                .copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len())
+        };
         Ok(address)
     }
 

@@ -5,6 +5,7 @@ mod blit;
 mod chunks;
 mod command_buffer;
 mod ordering;
+mod overlap;
 mod recorded;
 mod recycler;
 mod ring;

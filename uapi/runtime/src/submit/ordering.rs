@@ -1,6 +1,6 @@
 //! The commands that order an engine's work: waits, barriers, signals and timestamps.
 
-use tilewright_ring::{Batch, Compare, Encoder, GpuAddress};
+use tilewright_ring::{Batch, Compare, Encoder, EngineClass, GpuAddress};
 
 use super::command_buffer::CommandBuffer;
 use super::recorded::{Call, Recorded};
@@ -18,13 +18,15 @@ enum Running {
     Flushing,
     /// Kernels that do not.
     Unflushed,
+    /// The same, but later kernels may start beside them.
+    Overlapping,
 }
 
 /// What the commands so far leave the engine doing.
 pub(super) struct EngineState {
     running: Running,
-    /// Whether each piece of work starts after the last has ended.
-    is_serial: bool,
+    /// What a kernel with no post-sync leaves, and one with.
+    after_kernels: [Running; 2],
     /// Whether a blit may have run since the last dummy one, on an engine that needs those.
     pub needs_dummy_blit: bool,
     dummy_target: Option<Allocation>,
@@ -34,7 +36,7 @@ impl EngineState {
     pub fn of_ring() -> Self {
         Self {
             running: Running::Nothing,
-            is_serial: true,
+            after_kernels: [Running::Unflushed, Running::Flushing],
             needs_dummy_blit: false,
             dummy_target: None,
         }
@@ -42,7 +44,10 @@ impl EngineState {
 
     pub fn of_recording(encoder: Encoder, is_serial: bool) -> Self {
         Self {
-            is_serial,
+            after_kernels: match is_serial {
+                true => Self::of_ring().after_kernels,
+                false => [Running::Overlapping; 2],
+            },
             // A recording cannot know what runs before it.
             needs_dummy_blit: encoder.needs_dummy_blit(),
             ..Self::of_ring()
@@ -53,20 +58,17 @@ impl EngineState {
 impl CommandBuffer {
     /// Whether kernels with no barrier between them may overlap.
     pub fn allows_overlap(&self) -> bool {
-        !self.engine.is_serial
+        self.engine.after_kernels[0] == Running::Overlapping
     }
 
-    /// Call this before writing kernels. In serial work, it orders them after earlier ones.
+    /// Whether the commands so far leave no kernel running.
     #[inline(always)]
-    pub fn before_kernels(&mut self) -> Result<()> {
-        if self.engine.is_serial {
-            self.reserve(Encoder::ORDER_DWORDS)?;
-            self.order_kernels();
-        }
-        Ok(())
+    pub(super) fn is_drained(&self) -> bool {
+        self.engine.running == Running::Nothing
     }
 
-    /// [`Self::before_kernels`] in serial work, where its commands are known to fit.
+    /// Call this before writing kernels. In serial work, it orders them after earlier ones. Its
+    /// commands must be known to fit.
     #[inline(always)]
     pub fn order_kernels(&mut self) {
         let encoder = self.encoder();
@@ -80,17 +82,7 @@ impl CommandBuffer {
     /// Call this after writing kernels, which flush their writes if they have a post-sync.
     #[inline(always)]
     pub fn after_kernels(&mut self, has_post_sync: bool) {
-        match has_post_sync && self.engine.is_serial {
-            true => self.after_flushing_kernels(),
-            false => self.engine.running = Running::Unflushed,
-        }
-    }
-
-    /// [`Self::after_kernels`] in serial work, for kernels with a post-sync.
-    #[inline(always)]
-    pub fn after_flushing_kernels(&mut self) {
-        debug_assert!(self.engine.is_serial);
-        self.engine.running = Running::Flushing;
+        self.engine.running = self.engine.after_kernels[usize::from(has_post_sync)];
     }
 
     /// Call this after writing a command that waits for all earlier work, and flushes its writes.
@@ -102,27 +94,38 @@ impl CommandBuffer {
     /// Holds later work until the low half of `word` is at least that of `target`.
     #[inline]
     pub fn wait(&mut self, word: GpuAddress, target: u64) -> Result<()> {
-        self.note_wait();
-        self.end_kernels()?;
-        let target = target as u32;
+        self.reserve(Encoder::MAX_DWORDS)?;
         if self.is_recording() {
-            return self.record_wait(word, target);
+            self.end_kernels();
+            return self.record_wait(word, target as u32);
         }
-        self.emit(|encoder, batch| encoder.wait(batch, word, Compare::AtLeast, target))
+        self.wait_in_ring(word, target);
+        Ok(())
+    }
+
+    /// [`Self::wait`] in a ring, where its commands are known to fit.
+    #[inline(always)]
+    pub fn wait_in_ring(&mut self, word: GpuAddress, target: u64) {
+        self.note_wait();
+        self.end_kernels();
+        (self.encoder()).wait(self.cursor(), word, Compare::AtLeast, target as u32);
     }
 
     /// On a contended engine, the scheduler gives a ring that waits no turns. So no kernel may be
     /// left half done at a wait. In serial work, the same barrier would otherwise follow the wait.
-    #[inline]
-    fn end_kernels(&mut self) -> Result<()> {
+    #[inline(always)]
+    fn end_kernels(&mut self) {
+        let encoder = self.encoder();
         match self.engine.running {
-            Running::Nothing | Running::Ordered => Ok(()),
+            Running::Nothing | Running::Ordered => {}
             Running::Flushing => {
-                self.emit(|encoder, batch| encoder.order(batch))?;
+                encoder.order(self.cursor());
                 self.engine.running = Running::Ordered;
-                Ok(())
             }
-            Running::Unflushed => self.barrier(),
+            Running::Unflushed | Running::Overlapping => {
+                encoder.barrier(self.cursor());
+                self.after_stall();
+            }
         }
     }
 
@@ -157,6 +160,7 @@ impl CommandBuffer {
     }
 
     /// Makes later commands start after all earlier work.
+    #[inline(always)]
     pub fn barrier(&mut self) -> Result<()> {
         match self.engine.running {
             Running::Nothing => Ok(()),
@@ -168,6 +172,31 @@ impl CommandBuffer {
     #[inline(always)]
     pub fn signal(&mut self, word: GpuAddress, value: u64) -> Result<()> {
         self.after_all(|encoder, batch| encoder.signal(batch, word, value))
+    }
+
+    /// [`Self::signal`] right after a kernel whose post-sync has released all that was written. It
+    /// must end the section, which it always has room for.
+    #[inline(always)]
+    pub fn signal_after_post_sync(&mut self, word: GpuAddress, value: u64) {
+        let (encoder, is_drained) = (self.encoder(), self.is_drained());
+        // SAFETY: the room for the kernel was reserved along with this.
+        let batch = unsafe { self.cursor().assume_room(Encoder::ORDER_DWORDS) };
+        if is_drained {
+            return encoder.store(batch, word, value);
+        }
+        encoder.signal_after_post_sync(batch, word, value);
+        self.after_stall();
+    }
+
+    /// [`Self::timestamp`] to a [`StampSlot`](tilewright_ring::StampSlot), which takes no stall
+    /// right after another.
+    #[inline(always)]
+    pub fn stamp(&mut self, slot: GpuAddress) -> Result<()> {
+        if self.encoder().class() != EngineClass::Compute {
+            return self.timestamp(slot);
+        }
+        self.barrier()?;
+        self.emit(|encoder, batch| encoder.stamp(batch, slot))
     }
 
     /// Writes the time when all earlier work is done.
@@ -214,8 +243,8 @@ impl CommandBuffer {
     pub fn forget_engine_state(&mut self) {
         let encoder = self.encoder();
         self.engine.needs_dummy_blit = encoder.needs_dummy_blit();
-        if encoder.class() == tilewright_ring::EngineClass::Compute {
-            self.engine.running = Running::Unflushed;
+        if encoder.class() == EngineClass::Compute {
+            self.after_kernels(false);
         }
     }
 }

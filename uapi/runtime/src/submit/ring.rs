@@ -12,6 +12,7 @@ use tilewright_ring::{Batch, Doorbell, Encoder, EngineClass, GpuAddress, PostSyn
 
 use super::backlog::Backlog;
 use super::command_buffer::{CommandBuffer, Storage};
+use super::overlap::Offer;
 use super::shadow::ShadowBuffer;
 use crate::device::Member;
 use crate::error::{Error, Result};
@@ -22,7 +23,9 @@ use crate::vm::{Allocation, Place, RingRegistration, Space};
 const PAGE: u64 = 4096;
 /// The room for one [gate](Encoder::pass_gate).
 const GATE: u64 = 64;
-const FENCE_AND_GATES: u64 = PAGE + 2 * GATE + Batch::OVERFETCH_BYTES as u64;
+/// Where a word lies that nothing reads, after the gates.
+const SPARE_WORD: u64 = PAGE + 2 * GATE;
+const FENCE_AND_GATES: u64 = SPARE_WORD + Batch::OVERFETCH_BYTES as u64;
 
 /// Where a list's commands and payloads lie.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,6 +56,7 @@ pub(crate) struct Ring {
     pub counter: Arc<Counter>,
     /// Whether the append under way has taken effect in part, and so cannot be taken back.
     pub is_append_partial: bool,
+    pub(super) offer: Option<Offer>,
     doorbell: NonNull<Doorbell>,
     /// The words that the GPU polls: the doorbell's, or their copies in VRAM.
     semaphores: GpuAddress,
@@ -123,6 +127,7 @@ impl Ring {
             queue: registration.start(card, request)?,
             doorbell: registration.doorbell().into(),
             is_append_partial: false,
+            offer: None,
             commands,
             counter,
             semaphores,
@@ -166,6 +171,12 @@ impl Ring {
     #[inline]
     pub fn post_sync(&self) -> PostSync {
         PostSync::Value(self.counter_word(), self.section())
+    }
+
+    /// One with which a kernel only releases its writes.
+    #[inline]
+    pub fn spare_post_sync(&self) -> PostSync {
+        PostSync::Value(self.fence.address() + SPARE_WORD, 0)
     }
 
     /// Writes the open section's value, unless its kernel `has_signalled`.
@@ -261,7 +272,10 @@ impl Drop for Ring {
 /// Ends the commands so far with a wait for the release of `value`, and opens that section.
 #[inline(always)]
 fn await_section(commands: &mut CommandBuffer, word: GpuAddress, value: u64) {
-    (commands.encoder()).await_section(commands.cursor(), word, value as u32);
+    let encoder = commands.encoder();
+    // SAFETY: every section has commands, and the room for each was reserved along with this.
+    let batch = unsafe { (commands.cursor()).assume_room(Encoder::AWAIT_SECTION_DWORDS) };
+    encoder.await_section(batch, word, value as u32);
     commands.section = value;
     commands.commit_section();
 }

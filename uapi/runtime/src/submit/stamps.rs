@@ -10,6 +10,8 @@ use crate::sync::{Stamp, StampPage, WrapTracker};
 
 pub(crate) struct StampSupply {
     pages: Recycler<Arc<StampPage>>,
+    /// The last of those, which is quicker to reach here.
+    current: Option<Arc<StampPage>>,
     tracker: Arc<WrapTracker>,
     member: Member,
 }
@@ -18,16 +20,17 @@ impl StampSupply {
     pub fn new(tracker: Arc<WrapTracker>, member: &Member) -> Self {
         Self {
             pages: Recycler::new(Capacity::new(StampPage::BYTES, 64 << 20)),
+            current: None,
             tracker,
             member: member.clone(),
         }
     }
 
     /// Fresh storage for a stamp that `ring` writes next. Unless it `has_start`, that is its end.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, ring: &mut Ring, has_start: bool) -> Result<Stamp> {
         loop {
-            if let Some(stamp) = self.pages.current().and_then(|page| page.take(has_start)) {
+            if let Some(stamp) = self.current.as_ref().and_then(|page| page.take(has_start)) {
                 return Ok(stamp);
             }
             self.next_page(ring)?;
@@ -36,6 +39,7 @@ impl StampSupply {
 
     #[cold]
     fn next_page(&mut self, ring: &mut Ring) -> Result<()> {
+        self.current = None;
         let page = loop {
             match self.pages.take_oldest(ring.section(), ring.backlog())? {
                 Some(page) if Arc::strong_count(&page) == 1 && page.is_finished() => {
@@ -51,7 +55,8 @@ impl StampSupply {
                 }
             }
         };
-        ring.commands.uses(&self.pages.push(page).memory);
+        ring.commands.uses(&page.memory);
+        self.current = Some(self.pages.push(page).clone());
         Ok(())
     }
 }

@@ -1,12 +1,12 @@
 //! Storage for timestamps. Each signal gets fresh storage, so reuse never shows an old stamp.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use tilewright_fork::sync::Mutex;
-use tilewright_ring::GpuAddress;
+use tilewright_ring::{GpuAddress, StampSlot};
 
-use super::wraps::{Extended, UNWRITTEN};
+use super::wraps::Extended;
 use crate::device::{Device, Member, Timestamp, coarse_host_time};
 use crate::error::Result;
 use crate::vm::{Allocation, Place, Space};
@@ -51,52 +51,52 @@ impl StampPage {
     /// Makes every word unwritten and free. The GPU must be done with the page.
     pub fn reset(&self) {
         let mut extended = self.extended.lock();
-        for index in 0..Self::WORDS {
-            self.word(index).store(UNWRITTEN, Ordering::Relaxed);
-        }
+        self.words().iter().for_each(StampSlot::clear);
         self.taken.store(0, Ordering::Release);
         extended.reset(coarse_host_time());
     }
 
     /// Two fresh words, unless the page is full. A stamp that `has_start` uses both.
-    #[inline]
+    #[inline(always)]
     pub fn take(self: &Arc<Self>, has_start: bool) -> Option<Stamp> {
         let first = self.taken.load(Ordering::Relaxed);
         (first < Self::WORDS).then(|| {
             self.taken.store(first + 2, Ordering::Relaxed);
             Stamp {
                 page: self.clone(),
-                start: (first + usize::from(!has_start)) as u8,
-                end: (first + 1) as u8,
+                end: self.address(first + 1).0 | u64::from(has_start),
             }
         })
     }
 
     #[inline]
-    fn address(&self, index: usize) -> GpuAddress {
-        self.memory.address() + (index % Self::WORDS) as u64 * Stamp::WORD_STRIDE
+    fn index_of(&self, word: GpuAddress) -> usize {
+        ((word.0 - self.address(0).0) / Stamp::WORD_STRIDE) as usize
     }
 
-    fn word(&self, index: usize) -> &AtomicU64 {
-        // SAFETY: the aligned word lies in `memory`, which the host only accesses atomically.
-        unsafe { &*std::ptr::with_exposed_provenance(self.address(index).0 as usize) }
+    #[inline]
+    fn address(&self, index: usize) -> GpuAddress {
+        self.memory.address() + index as u64 * Stamp::WORD_STRIDE
+    }
+
+    fn words(&self) -> &[StampSlot; Self::WORDS] {
+        // SAFETY: they are all of `memory`, which is aligned, and which the host only accesses
+        // atomically.
+        unsafe { &*std::ptr::with_exposed_provenance(self.address(0).0 as usize) }
     }
 
     fn scan(&self, extended: &mut Extended) {
         let now = coarse_host_time();
-        let load = |index| self.word(index).load(Ordering::Acquire);
+        let load = |index: usize| self.words()[index].read();
         let words = self.taken.load(Ordering::Acquire);
         extended.scan(words, load, self.member.device.clock(), now);
     }
 
     /// The moment in a word, unless the GPU has not written it.
     fn read(&self, index: usize) -> Option<Timestamp> {
-        let (clock, raw) = (
-            self.member.device.clock(),
-            self.word(index).load(Ordering::Acquire),
-        );
-        if raw == UNWRITTEN || !clock.wraps() {
-            return (raw != UNWRITTEN).then(|| clock.timestamp(raw));
+        let (clock, raw) = (self.member.device.clock(), self.words()[index].read()?);
+        if !clock.wraps() {
+            return Some(clock.timestamp(raw));
         }
         let mut extended = self.extended.lock();
         if extended.ticks(index).is_none() {
@@ -107,8 +107,8 @@ impl StampPage {
 
     /// Whether the GPU has ended every stamp in it.
     pub fn is_finished(&self) -> bool {
-        let mut ends = (1..Self::WORDS).step_by(2);
-        ends.all(|index| self.word(index).load(Ordering::Acquire) != UNWRITTEN)
+        let (stamps, _) = self.words().as_chunks();
+        stamps.iter().all(|[_, end]| end.read().is_some())
     }
 }
 
@@ -116,23 +116,22 @@ impl StampPage {
 #[derive(Clone)]
 pub(crate) struct Stamp {
     page: Arc<StampPage>,
-    /// The words' places in the page. They are the same for a tag.
-    start: u8,
-    end: u8,
+    /// The address of its end, plus one if it has a start in the word before. A tag has none.
+    end: u64,
 }
 
 impl Stamp {
-    /// A post-sync's address is a multiple of 16 (intel/compute-runtime `command_encoder.h`).
-    pub const WORD_STRIDE: u64 = 16;
+    /// A post-sync's address is a multiple of 16 too (intel/compute-runtime `command_encoder.h`).
+    pub const WORD_STRIDE: u64 = size_of::<StampSlot>() as u64;
 
     #[inline]
     pub fn start_address(&self) -> GpuAddress {
-        self.page.address(self.start.into())
+        GpuAddress(self.end_address().0 - (self.end & 1) * Self::WORD_STRIDE)
     }
 
     #[inline]
     pub fn end_address(&self) -> GpuAddress {
-        self.page.address(self.end.into())
+        GpuAddress(self.end & !1)
     }
 
     pub fn device(&self) -> &Device {
@@ -146,8 +145,8 @@ impl Stamp {
 
     /// None until the GPU has written it.
     pub fn read(&self) -> Option<Timing> {
-        let end = self.page.read(self.end.into())?;
-        let start = self.page.read(self.start.into())?;
+        let end = self.page.read(self.page.index_of(self.end_address()))?;
+        let start = self.page.read(self.page.index_of(self.start_address()))?;
         let timing = Timing { start, end };
         tilewright_trace::record(|| tilewright_trace::Record::Timed {
             device: self.device().to_string(),
@@ -175,7 +174,6 @@ impl WrapTracker {
         member: &Member,
         list: u64,
     ) -> Result<Arc<StampPage>> {
-        const { assert!(StampPage::WORDS <= 1 << u8::BITS) };
         let (bytes, alignment) = (StampPage::BYTES, Stamp::WORD_STRIDE);
         let page = Arc::new(StampPage {
             memory: Allocation::new(space, Place::Signalling, bytes, alignment)?,

@@ -110,10 +110,15 @@ impl EventState {
     }
 
     /// [`Self::signal`], which in the same step replaces the stamp.
-    #[inline]
-    pub fn signal_timed(&self, counter: &Arc<Counter>, value: u64, stamp: Option<Stamp>) {
+    #[inline(always)]
+    pub fn signal_timed(
+        &self,
+        counter: &Arc<Counter>,
+        (word, value): (GpuAddress, u64),
+        stamp: Option<Stamp>,
+    ) {
         let mut locked = self.locked.lock();
-        self.point_at(&mut locked, counter.address(value), counter, value);
+        self.point_at(&mut locked, word, counter, value);
         locked.stamp = stamp;
     }
 
@@ -145,7 +150,7 @@ impl EventState {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn move_to_counter(&self, locked: &mut Locked, counter: &Arc<Counter>, value: u64) {
         let counter = counter.clone();
         self.move_to(locked, Point::Counter { counter, value }, None);

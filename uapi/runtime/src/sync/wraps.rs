@@ -6,9 +6,6 @@
 
 use crate::device::Clock;
 
-/// No clock shows this: most are narrower, and the others would take centuries.
-pub(super) const UNWRITTEN: u64 = u64::MAX;
-
 /// The stamps of one page. Each is two words: a start, which a tag leaves unwritten, and an end.
 ///
 /// They end in any order, since an execution's stamp lies around those of its recording.
@@ -40,7 +37,13 @@ impl Extended {
 
     /// Extends those of so many `words` that were written since the last scan, at the host's time
     /// `now`.
-    pub fn scan(&mut self, words: usize, load: impl Fn(usize) -> u64, clock: &Clock, now: u64) {
+    pub fn scan(
+        &mut self,
+        words: usize,
+        load: impl Fn(usize) -> Option<u64>,
+        clock: &Clock,
+        now: u64,
+    ) {
         let since = std::mem::replace(&mut self.scanned_at, now);
         self.ticks.resize(words, None);
         // Backwards, so that a stamp whose end is found also has its start.
@@ -51,8 +54,9 @@ impl Extended {
             .skip(2 * self.first_pending))
         .rev()
         {
-            let raw = ticks.is_none().then(|| load(index));
-            if let Some(raw) = raw.filter(|&raw| raw != UNWRITTEN) {
+            if ticks.is_none()
+                && let Some(raw) = load(index)
+            {
                 *ticks = Some(clock.extend(raw, since).ticks());
             }
         }
@@ -85,8 +89,8 @@ mod tests {
         let mut extended = Extended::default();
         for now in (0..5_000).step_by(10) {
             let load = |word: usize| match minutes[word] {
-                Some(minute) if minute <= now => ticks(minute) % (1 << 36),
-                _ => UNWRITTEN,
+                Some(minute) if minute <= now => Some(ticks(minute) % (1 << 36)),
+                _ => None,
             };
             extended.scan(minutes.len(), load, &clock, host(now));
         }

@@ -5,6 +5,8 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use crate::error::likely;
+
 /// Some of a context's rings, one bit each. Beyond 64 rings bits are shared, which only makes a
 /// free wait for more than it needs.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -50,13 +52,16 @@ pub(crate) struct Marks {
 impl Marks {
     #[inline(always)]
     pub fn has(&self, mark: Mark) -> bool {
-        self.rings.load(Ordering::Relaxed) & mark.ring.0 != 0
-            && self.lists.load(Ordering::Relaxed) & mark.list.0 != 0
+        likely(self.rings.load(Ordering::Relaxed) & mark.ring.0 != 0)
+            && likely(self.lists.load(Ordering::Relaxed) & mark.list.0 != 0)
     }
 
     #[inline]
     pub fn add(&self, mark: Mark) {
-        if !self.has(mark) && mark.ring != RingSet::default() {
+        if likely(self.has(mark)) {
+            return;
+        }
+        if mark.ring != RingSet::default() {
             self.rings.fetch_or(mark.ring.0, Ordering::Relaxed);
             self.lists.fetch_or(mark.list.0, Ordering::Relaxed);
         }

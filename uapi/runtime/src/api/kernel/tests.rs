@@ -47,7 +47,6 @@ fn launched(kernel: &KernelState, groups: u32) -> (Vec<u32>, Vec<u32>, usize, u3
         grid,
         0,
         |_| (),
-        kernel.host_pointers > 0,
         PostSync::Value(GpuAddress(64), 1),
     );
     let payload = kernel.payload.concat();
@@ -66,7 +65,8 @@ fn set(kernel: &mut Kernel, turn: usize, pointers: [*const u8; 2]) {
             _ => bytes[..size].as_ptr(),
         };
         // SAFETY: each value has the argument's size.
-        if unsafe { state.try_store(index, Some(size), value) } {
+        if unsafe { state.store_word(index, size, value) || state.store_other(index, size, value) }
+        {
             continue;
         }
         match kind {

@@ -48,20 +48,20 @@ pub trait Append {
         self.sink().launch(kernel, &groups, order)
     }
 
-    /// [`Self::launch`], for C APIs, which need not then copy the counts.
+    /// [`Self::launch`], compiled into its caller: for a C API's entry point.
     ///
     /// # Safety
     ///
     /// As for [`Self::launch`].
     #[doc(hidden)]
     #[inline(always)]
-    unsafe fn launch_by_ref(
+    unsafe fn launch_inline(
         &mut self,
         kernel: &Kernel,
         groups: &[u32; 3],
         order: Order<'_>,
     ) -> Result<()> {
-        self.sink().launch(kernel, groups, order)
+        self.sink().launch_inline(kernel, groups, order)
     }
 
     /// Launches a root group: all its work-groups are resident together on one tile, so that they

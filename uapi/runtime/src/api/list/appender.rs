@@ -4,14 +4,14 @@ use tilewright_ring::PostSync;
 
 use super::checks::Identity;
 use super::options::Order;
-use super::signal::{post_sync_of, signal_in_full, wait_on_word};
+use super::signal::{flag_of, signal_in_full, wait_on_word};
 use crate::api::Event;
 use crate::api::event::EventKind;
 use crate::encode::{Target, TileEncoder, Tiles, share_of};
 use crate::error::{Error, Result};
 use crate::program::KernelState;
 use crate::submit::{Ring, RingOptions, StampSupply};
-use crate::sync::{Counter, Point, Stamp};
+use crate::sync::{Counter, Flag, Point, Stamp};
 use crate::transfer::{
     Bytes, CopyEngine, HostChannel, HostOperation, Memory, Offload, Rows, Staging,
 };
@@ -82,99 +82,127 @@ impl Appender {
     pub fn follow(&mut self, counter: &Counter, value: u64) -> Result<u64> {
         self.append(Order::NONE, |to, _| {
             to.ring().commands.wait_for(counter, value).map(|()| false)
-        })?;
-        Ok(self.ring().released())
+        })
     }
 
-    /// Appends `work` between its waits and its signal, which have been checked.
+    /// Appends `work` between its waits and its signal, which have been checked. Returns its last
+    /// section.
     #[inline(always)]
     pub fn append(
         &mut self,
         order: Order<'_>,
         work: impl FnOnce(&mut Self, PostSync) -> Result<bool>,
-    ) -> Result<()> {
-        self.ring().backlog().check_room()?;
+    ) -> Result<u64> {
+        self.attempt(
+            #[inline(always)]
+            |to| {
+                to.begin(order.after)?;
+                to.finish(order.signal, order.is_tag, |_| false, work)
+            },
+        )
+    }
+
+    /// Takes back what `write` has written if it fails.
+    #[inline(always)]
+    pub fn attempt<T>(&mut self, write: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        write(self).map_err(|error| self.roll_back(error))
+    }
+
+    /// Starts an append with its waits.
+    #[inline(always)]
+    pub fn begin(&mut self, after: &[&Event]) -> Result<()> {
         self.ring().is_append_partial = false;
-        match self.write(order, work) {
-            Ok(()) => self.ring().release().map(drop),
-            Err(error) => Err(self.roll_back(error)),
-        }
+        self.ring().backlog().check_room()?;
+        after.iter().try_for_each(
+            #[inline(always)]
+            |event| self.wait_for(event),
+        )
     }
 
+    /// Writes `work` and its signal, and releases the append. Returns its last section.
+    ///
+    /// The work is offered a post-sync, and says whether it writes that. `may_overlap` tells whether
+    /// it is a kernel that the list's next need not wait for.
     #[inline(always)]
-    fn write(
+    pub fn finish(
         &mut self,
-        order: Order<'_>,
+        signal: Option<&Event>,
+        is_tag: bool,
+        may_overlap: impl FnOnce(&Self) -> bool,
         work: impl FnOnce(&mut Self, PostSync) -> Result<bool>,
-    ) -> Result<()> {
-        for event in order.after {
-            self.wait_for(event)?;
+    ) -> Result<u64> {
+        let event = match signal {
+            Some(event) if !event.is_plain() => event,
+            None if may_overlap(self) => {
+                work(self, PostSync::None)?;
+                return self.ring().release_overlapping(false);
+            }
+            // A plain event needs only the write of the counter, which a kernel can do as it ends.
+            _ => {
+                let post_sync = self.ring().post_sync();
+                let has_signalled = work(self, post_sync)?;
+                let ring = self.ring();
+                ring.signal_unless(has_signalled)?;
+                if let Some(event) = signal {
+                    (event.state()).signal(&ring.counter, ring.counter_word(), ring.section());
+                }
+                return ring.release();
+            }
+        };
+        let Some(flag) = flag_of(event) else {
+            return self.finish_in_full(event, is_tag, work);
+        };
+        // A kernel can set a flag instead, and the counter then comes after it.
+        flag.memory.mark_used_by(self.ring().commands.mark());
+        if !work(self, PostSync::Value(flag.address(), Flag::SET))? {
+            return self.finish_in_full(event, false, no_work);
         }
-        // A plain event needs only the write of the counter, which a kernel can do as it ends.
-        if let Some(event) = order.signal.filter(|event| !event.is_plain()) {
-            return self.write_elaborately(event, order.is_tag, work);
+        if may_overlap(self) {
+            return self.ring().release_overlapping(true);
         }
-        let post_sync = self.ring().post_sync();
-        let has_signalled = work(self, post_sync)?;
         let ring = self.ring();
-        ring.signal_unless(has_signalled)?;
-        if let Some(event) = order.signal {
-            (event.state()).signal(&ring.counter, ring.counter_word(), ring.section());
-        }
-        Ok(())
+        (ring.commands).signal_after_post_sync(ring.counter_word(), ring.section());
+        ring.release()
     }
 
-    /// For an event that needs more than that. A kernel may write the event's own word instead.
-    #[inline(always)]
-    fn write_elaborately(
+    /// [`Self::finish`] with commands for each part of the signal.
+    #[inline(never)]
+    fn finish_in_full(
         &mut self,
         event: &Event,
         is_tag: bool,
         work: impl FnOnce(&mut Self, PostSync) -> Result<bool>,
-    ) -> Result<()> {
-        let (stamp, post_sync) = match event.is_timed() {
-            true => (Some(self.stamp(!is_tag)?), PostSync::None),
-            false => (None, post_sync_of(&mut self.ring().commands, event)),
+    ) -> Result<u64> {
+        let stamp = match event.is_timed() {
+            true => Some(self.stamp(!is_tag)?),
+            false => None,
         };
-        let has_set_word = work(self, post_sync)?;
-        self.signal_elaborately(event, stamp, has_set_word)
-    }
-
-    #[inline(never)]
-    fn signal_elaborately(
-        &mut self,
-        event: &Event,
-        stamp: Option<Stamp>,
-        has_set_word: bool,
-    ) -> Result<()> {
+        let post_sync = self.ring().spare_post_sync();
+        let has_post_sync = work(self, post_sync)?;
         let ring = self.ring();
-        let value = ring.section();
-        match has_set_word {
-            true => {
-                let word = ring.counter_word();
-                (ring.commands)
-                    .after_all(|it, batch| it.signal_after_post_sync(batch, word, value))?
-            }
-            false => {
-                let point = (&ring.counter, value);
-                signal_in_full(&mut ring.commands, event, stamp.as_ref(), point)?
-            }
-        }
+        let point = (ring.counter_word(), ring.section());
+        signal_in_full(
+            &mut ring.commands,
+            event,
+            stamp.as_ref(),
+            point,
+            has_post_sync,
+        )?;
         if matches!(event.kind(), EventKind::CounterBased) {
-            event.state().signal_timed(&ring.counter, value, stamp);
+            event.state().signal_timed(&ring.counter, point, stamp);
         } else if let (Some(history), Some(stamp)) = (event.history(), stamp) {
             history.push(stamp);
         }
-        Ok(())
+        ring.release()
     }
 
     /// Fresh storage for a stamp. If it `has_start`, that is taken now.
-    #[inline]
+    #[inline(always)]
     pub fn stamp(&mut self, has_start: bool) -> Result<Stamp> {
         let ring = &mut self.tiles.first.output;
         let stamp = self.stamps.take(ring, has_start)?;
         if has_start {
-            ring.commands.timestamp(stamp.start_address())?;
+            ring.commands.stamp(stamp.start_address())?;
         }
         Ok(stamp)
     }
@@ -224,6 +252,10 @@ impl Appender {
     }
 }
 
+fn no_work(_: &mut Appender, _: PostSync) -> Result<bool> {
+    Ok(false)
+}
+
 impl Target for Appender {
     type Output = Ring;
 
@@ -247,14 +279,14 @@ impl Target for Appender {
             if let Some(grid) = grid {
                 tile.commands().wait_for(&first.ring().counter, start)?;
                 let post_sync = tile.ring().post_sync();
-                let has_signalled = tile.launch(kernel, grid, groups, post_sync)?;
+                let has_signalled = tile.launch(kernel, grid, &groups, post_sync)?;
                 tile.ring().signal_unless(has_signalled)?;
             }
         }
         first.prepare_launch(kernel)?;
         first.ring().release_part(false)?;
         if let Some(grid) = share(0) {
-            first.launch(kernel, grid, groups, PostSync::None)?;
+            first.launch(kernel, grid, &groups, PostSync::None)?;
         }
         for (tile, grid) in secondary.iter_mut().zip((1..).map(share)) {
             if grid.is_some() {

@@ -6,10 +6,12 @@ use tilewright_ring::{Encoder, EngineClass};
 
 use super::options::{ListOptions, Order};
 use crate::api::event::{EventKey, EventKind, KeyTest};
-use crate::api::{Context, Event, EventFlags, Kernel, Span};
+use crate::api::{Context, Event, EventFlags, Span};
 use crate::device::{Device, Member};
 use crate::encode::{Command, LaunchMemory, Launcher};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, likely};
+use crate::program::KernelState;
+use crate::status::Health;
 use crate::sync::{Point, UserWord};
 use crate::transfer::Memory;
 use crate::vm::Space;
@@ -19,8 +21,9 @@ const LARGEST_COUNTER_START: u64 = 1 << 62;
 /// Whose list it is, and of which kind.
 #[derive(Clone)]
 pub(super) struct Identity {
-    /// The context's own, kept here to save each append a load.
+    /// These two are the context's own, kept here to save each append some loads.
     pub space: Arc<Space>,
+    health: Arc<Health>,
     /// What an event needs, to be waited for and to be signalled.
     wait_key: KeyTest,
     signal_key: KeyTest,
@@ -53,6 +56,7 @@ impl Identity {
         );
         Ok(Self {
             space: context.space().clone(),
+            health: context.space().health.clone(),
             context: context.clone(),
             member: context.member(device)?.clone(),
             wait_key: EventKey::new(context, EventFlags::empty(), false).test(),
@@ -87,15 +91,20 @@ impl Identity {
     }
 
     /// The command for a launch that it can run.
-    #[inline(always)]
+    #[inline]
     pub fn launch<'a>(
         &self,
-        kernel: &'a Kernel,
-        groups: [u32; 3],
+        kernel: &'a KernelState,
+        groups: &'a [u32; 3],
         cooperative: bool,
     ) -> Result<Command<'a>> {
-        let kernel = &kernel.state;
-        kernel.check_launch(&self.space, &self.member, groups, cooperative)?;
+        if cooperative || !self.surely_launches(kernel, groups) {
+            kernel.check_launch(&self.space, &self.member, *groups, cooperative)?;
+            self.check_runs_kernels()?;
+            if groups.contains(&0) {
+                return Ok(Command::Wait);
+            }
+        }
         Ok(Command::Launch {
             kernel,
             groups,
@@ -104,8 +113,40 @@ impl Identity {
     }
 
     #[inline(always)]
+    pub fn is_working(&self) -> bool {
+        self.health.is_working()
+    }
+
+    /// Whether one look shows that an ordinary launch has groups, and is right for its device.
+    #[inline(always)]
+    pub fn surely_launches(&self, kernel: &KernelState, groups: &[u32; 3]) -> bool {
+        kernel.surely_launches(&self.space, &self.member, groups)
+    }
+
+    /// Whether one look shows that it can wait for `event`.
+    #[inline(always)]
+    pub fn surely_awaits(&self, event: &Event) -> bool {
+        likely(event.key().meets(self.wait_key))
+    }
+
+    /// Whether one look shows that it can signal `event`.
+    #[inline(always)]
+    pub fn surely_signals(&self, event: &Event) -> bool {
+        likely(event.key().meets(self.signal_key))
+    }
+
+    pub fn check_runs_kernels(&self) -> Result<()> {
+        ensure!(
+            self.options.class == EngineClass::Compute,
+            Unsupported,
+            "a list on a copy engine cannot run kernels"
+        );
+        Ok(())
+    }
+
+    #[inline(always)]
     pub fn check_order(&self, order: Order<'_>) -> Result<()> {
-        self.space.health.check()?;
+        self.health.check()?;
         for event in order.after {
             self.check_event(event)?;
         }
@@ -114,18 +155,6 @@ impl Identity {
             Some(event) => self.check_signal(event),
             None => Ok(()),
         }
-    }
-
-    /// Whether one look shows that it can wait for `event`.
-    #[inline(always)]
-    pub fn surely_awaits(&self, event: &Event) -> bool {
-        event.key().meets(self.wait_key)
-    }
-
-    /// Whether one look shows that it can signal `event`.
-    #[inline(always)]
-    pub fn surely_signals(&self, event: &Event) -> bool {
-        event.key().meets(self.signal_key)
     }
 
     #[inline(always)]

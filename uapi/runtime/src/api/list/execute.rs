@@ -119,8 +119,9 @@ impl Appender {
                 SubmitTimeCommand::StartStamp => stamp = Some(self.stamp(true)?),
                 SubmitTimeCommand::TimedSignal(event, signal) => {
                     let stamp = stamp.take().map_or_else(|| self.stamp(false), Ok)?;
-                    let point = (&script.timeline.counter, base + u64::from(signal.step()));
-                    signal_in_full(&mut self.ring().commands, event, Some(&stamp), point)?;
+                    let value = base + u64::from(signal.step());
+                    let point = (script.timeline.counter.address(value), value);
+                    signal_in_full(&mut self.ring().commands, event, Some(&stamp), point, false)?;
                     match event.history() {
                         Some(history) => history.push(stamp),
                         None => event.state().signal_recorded(signal, Some(stamp)),

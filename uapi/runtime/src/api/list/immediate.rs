@@ -182,12 +182,9 @@ impl List {
         work: impl FnOnce(&mut Appender, PostSync) -> Result<bool>,
     ) -> Result<()> {
         self.identity.check_order(order)?;
-        self.route.append(
-            &self.identity,
-            order.after,
-            #[inline(always)]
-            |to| to.append(order, work),
-        )
+        let section = (self.route.enter(&self.identity, order.after)?).append(order, work)?;
+        self.route.note_end(section);
+        Ok(())
     }
 }
 

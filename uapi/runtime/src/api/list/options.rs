@@ -49,7 +49,8 @@ impl ListOptions {
         self
     }
 
-    /// Orders work only by events and barriers. Such a list signals no counter-based event.
+    /// Orders work only by events and barriers, so that kernels may run together. Such a list
+    /// signals no counter-based event.
     pub const fn out_of_order(mut self) -> Self {
         self.in_order = false;
         self

@@ -11,7 +11,7 @@ use super::options::{ListOptions, Order};
 use super::recording::{
     BASE, CounterWrite, Executions, Recording, Script, SubmitTimeCommand, TileWords,
 };
-use super::signal::{interrupt_if_wanted, post_sync_of, signal_word, wait_on_word};
+use super::signal::{flag_of, interrupt_if_wanted, set_flag, signal_word, wait_on_word};
 use crate::api::event::EventKind;
 use crate::api::{Context, Event, EventFlags};
 use crate::device::Device;
@@ -170,7 +170,8 @@ impl Recorder {
                 signal.clone(),
             ))?;
         } else {
-            let post_sync = post_sync_of(self.commands(), event);
+            let post_sync =
+                flag_of(event).map_or(PostSync::None, |it| set_flag(self.commands(), it));
             if !self.lower(command, post_sync)? {
                 signal_word(self.commands(), event)?;
             }
@@ -313,10 +314,15 @@ impl Target for Recorder {
             let is_brief = self.held_tiles & 1 << index == 0;
             (tile.commands()).record_waits(is_brief, |it| it.wait(words.of(0), step))?;
             self.held_tiles &= !(1 << index);
-            tile.launch(kernel, grid, groups, PostSync::Value(words.of(index), step))?;
+            tile.launch(
+                kernel,
+                grid,
+                &groups,
+                PostSync::Value(words.of(index), step),
+            )?;
         }
         if let Some(grid) = share_of(groups, 0, count) {
-            first.launch(kernel, grid, groups, PostSync::None)?;
+            first.launch(kernel, grid, &groups, PostSync::None)?;
         }
         for (index, _) in shares {
             (first.commands()).record_waits(true, |it| it.wait(words.of(index), step))?;

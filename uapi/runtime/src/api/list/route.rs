@@ -9,6 +9,7 @@ use super::appender::Appender;
 use super::checks::Identity;
 use super::ring_pool::{Refusal, RingPool, SharedRing};
 use crate::api::Event;
+use crate::api::event::EventKind;
 use crate::error::{Result, likely};
 use crate::sync::{Counter, Point};
 use crate::vm::ListBit;
@@ -48,10 +49,12 @@ impl Route {
         self.ring.counter.slots().has_reached(self.last)
     }
 
-    /// Whether `event`'s point is known to lie in the list's ring.
+    /// Whether a wait for `event` is no reason to look for another ring.
     #[inline(always)]
-    pub fn holds(&self, event: &Event) -> bool {
+    fn can_await_here(&self, event: &Event) -> bool {
         event.state().is_known_on(&self.ring.counter)
+            || !matches!(event.kind(), EventKind::CounterBased)
+            || !self.pool.has_several()
     }
 
     #[inline(always)]
@@ -59,42 +62,51 @@ impl Route {
         self.home.is_some() && self.is_idle()
     }
 
-    /// Has `append` write work that waits for `after`, to a ring where nothing else can hold it up.
+    /// Locks a ring where nothing else can hold up work that waits for `after`. Call
+    /// [`Self::note_end`] once the work is in it.
     #[inline(always)]
-    pub fn append(
+    pub fn enter(
         &mut self,
         identity: &Identity,
         after: &[&Event],
-        append: impl FnOnce(&mut Appender) -> Result<()>,
-    ) -> Result<()> {
-        let stays = !self.would_go_home()
-            && (after.is_empty()
-                || !self.pool.has_several()
-                || after.iter().all(|event| self.holds(event)));
-        if !stays || self.ring.enter(self.last).is_err() {
+    ) -> Result<MutexGuard<'_, Appender>> {
+        if !(after.iter().all(|event| self.can_await_here(event)) && self.enter_own_ring()) {
             self.choose_ring(identity, after)?;
         }
-        // SAFETY: the ring has been entered, which leaves it locked with no guard.
-        let mut appender = unsafe { self.ring.appender.make_guard_unchecked() };
-        appender.serve(self.bit);
-        append(&mut appender)?;
-        self.last = appender.ring().released();
-        Ok(())
+        // SAFETY: the ring has been entered.
+        Ok(unsafe { self.entered() })
     }
 
-    /// [`Self::append`] for work that waits for nothing in another ring. If the list need not move
-    /// for that, `append` may write it and return its section.
+    /// [`Self::enter`] for work that waits for nothing in another ring, if the list need not move.
     #[inline(always)]
-    pub fn append_here(
-        &mut self,
-        append: impl FnOnce(&mut Appender) -> Option<Result<u64>>,
-    ) -> Option<Result<()>> {
-        likely(!self.would_go_home())?;
-        likely(self.ring.enter(self.last).is_ok())?;
-        // SAFETY: the ring has been entered, which leaves it locked with no guard.
+    pub fn enter_here(&self) -> Option<MutexGuard<'_, Appender>> {
+        // SAFETY: the ring has been entered.
+        self.enter_own_ring().then(
+            #[inline(always)]
+            || unsafe { self.entered() },
+        )
+    }
+
+    #[inline(always)]
+    fn enter_own_ring(&self) -> bool {
+        likely(!self.would_go_home()) && likely(self.ring.enter(self.last).is_ok())
+    }
+
+    /// # Safety
+    ///
+    /// The ring must have been entered, which leaves it locked with no guard.
+    #[inline(always)]
+    unsafe fn entered(&self) -> MutexGuard<'_, Appender> {
+        // SAFETY: the caller's promise.
         let mut appender = unsafe { self.ring.appender.make_guard_unchecked() };
         appender.serve(self.bit);
-        Some(append(&mut appender)?.map(|section| self.last = section))
+        appender
+    }
+
+    /// Notes the section with which the list's work now ends.
+    #[inline(always)]
+    pub fn note_end(&mut self, section: u64) {
+        self.last = section;
     }
 
     /// Enters the best ring, and makes it the list's own.

@@ -1,14 +1,12 @@
 //! The commands that wait for and signal events with words of their own.
 
-use std::sync::Arc;
-
 use tilewright_ring::{GpuAddress, PostSync};
 
 use crate::api::event::EventKind;
 use crate::api::{Event, EventFlags};
 use crate::error::Result;
 use crate::submit::CommandBuffer;
-use crate::sync::{Counter, Flag, Stamp};
+use crate::sync::{Flag, Stamp};
 
 /// Holds later work until such an event is complete. Returns false, and writes nothing, for a
 /// counter-based one.
@@ -30,31 +28,45 @@ fn use_flag(commands: &mut CommandBuffer, flag: &Flag) -> GpuAddress {
     flag.address()
 }
 
-/// The post-sync with which a kernel can do all of the signal of an event without timestamps.
-#[inline]
-pub(super) fn post_sync_of(commands: &mut CommandBuffer, event: &Event) -> PostSync {
+/// An event's flag, if setting that is all of its signal.
+#[inline(always)]
+pub(super) fn flag_of(event: &Event) -> Option<&Flag> {
+    let needs_more = (event.flags()).intersects(EventFlags::TIMED | EventFlags::INTERRUPT);
     match event.kind() {
-        EventKind::Resettable(flag) if !event.flags().contains(EventFlags::INTERRUPT) => {
-            PostSync::Value(use_flag(commands, flag), Flag::SET)
-        }
-        _ => PostSync::None,
+        EventKind::Resettable(flag) if !needs_more => Some(flag),
+        _ => None,
     }
+}
+
+/// The post-sync with which a kernel sets `flag`.
+#[inline(always)]
+pub(super) fn set_flag(commands: &mut CommandBuffer, flag: &Flag) -> PostSync {
+    PostSync::Value(use_flag(commands, flag), Flag::SET)
 }
 
 /// Signals an event's own word, if it has one, after all earlier work.
 #[inline]
 pub(super) fn signal_word(commands: &mut CommandBuffer, event: &Event) -> Result<()> {
+    if !matches!(event.kind(), EventKind::CounterBased) {
+        commands.after_all(|encoder, batch| encoder.release(batch))?;
+    }
+    write_word(commands, event)
+}
+
+/// Signals an event's own word, if it has one, without waiting for earlier work.
+#[inline(never)]
+fn write_word(commands: &mut CommandBuffer, event: &Event) -> Result<()> {
     match event.kind() {
         EventKind::CounterBased => Ok(()),
         EventKind::Resettable(flag) => {
             let word = use_flag(commands, flag);
-            commands.signal(word, Flag::SET)
+            commands.emit(|encoder, batch| encoder.store(batch, word, Flag::SET))
         }
         EventKind::Aggregated {
             word, increment, ..
         } => {
             commands.uses(&word.memory);
-            commands.after_all(|encoder, batch| encoder.atomic_add(batch, word.address, *increment))
+            commands.emit(|encoder, batch| encoder.atomic_add(batch, word.address, *increment))
         }
     }
 }
@@ -67,22 +79,27 @@ pub(super) fn interrupt_if_wanted(commands: &mut CommandBuffer, event: &Event) -
     }
 }
 
-/// Ends `stamp`, signals `event`'s word, and writes `value` to `counter`, all after the work so far.
-#[inline]
+/// Ends `stamp`, signals `event`'s word, and writes `value` to a counter's `word`, all after the work
+/// so far and with one stall. That work is only a kernel that releases its own writes if it
+/// `has_post_sync`.
+#[inline(always)]
 pub(super) fn signal_in_full(
     commands: &mut CommandBuffer,
     event: &Event,
     stamp: Option<&Stamp>,
-    (counter, value): (&Arc<Counter>, u64),
+    (word, value): (GpuAddress, u64),
+    has_post_sync: bool,
 ) -> Result<()> {
-    if let Some(stamp) = stamp {
-        commands.timestamp(stamp.end_address())?;
-    }
-    signal_word(commands, event)?;
-    let word = counter.address(value);
-    match event.kind() {
-        EventKind::Resettable(_) => commands.emit(|it, batch| it.signal_again(batch, word, value)),
-        _ => commands.signal(word, value),
+    match has_post_sync {
+        true => commands.barrier(),
+        false => commands.after_all(|encoder, batch| encoder.release(batch)),
     }?;
+    if let Some(stamp) = stamp {
+        commands.stamp(stamp.end_address())?;
+    }
+    if !matches!(event.kind(), EventKind::CounterBased) {
+        write_word(commands, event)?;
+    }
+    commands.emit(|encoder, batch| encoder.store(batch, word, value))?;
     interrupt_if_wanted(commands, event)
 }

@@ -1,7 +1,6 @@
 //! The checks by which an append becomes a command, for a list or a recorder alike.
 
 use smallvec::SmallVec;
-use tilewright_ring::EngineClass;
 
 use super::append::Append;
 use super::checks::Identity;
@@ -9,7 +8,7 @@ use super::immediate::List;
 use super::options::Order;
 use super::recorder::Recorder;
 use super::region::check_region;
-use crate::api::{Context, Event, Kernel, Span};
+use crate::api::{Context, Kernel, Span};
 use crate::device::Device;
 use crate::encode::{COUNTS_BYTES, Command};
 use crate::error::{Result, ensure};
@@ -41,49 +40,6 @@ macro_rules! appendable {
 }
 
 appendable!(List, Recorder);
-
-impl List {
-    #[inline(always)]
-    fn launch_grid(
-        &mut self,
-        kernel: &Kernel,
-        groups: &[u32; 3],
-        after: &[&Event],
-        signal: Option<&Event>,
-    ) -> Result<()> {
-        match signal.is_none_or(Event::is_plain) {
-            true => self.launch_plainly(kernel, groups, after, signal),
-            false => self.launch_in_full(kernel, groups, after, signal),
-        }
-    }
-
-    /// Its few arguments all travel in registers.
-    #[inline(never)]
-    fn launch_plainly(
-        &mut self,
-        kernel: &Kernel,
-        groups: &[u32; 3],
-        after: &[&Event],
-        signal: Option<&Event>,
-    ) -> Result<()> {
-        match self.launch_express(kernel, groups, after, signal) {
-            Some(outcome) => outcome,
-            None => self.launch_in_full(kernel, groups, after, signal),
-        }
-    }
-
-    #[inline(never)]
-    pub(super) fn launch_in_full(
-        &mut self,
-        kernel: &Kernel,
-        groups: &[u32; 3],
-        after: &[&Event],
-        signal: Option<&Event>,
-    ) -> Result<()> {
-        let command = self.identity.launch(kernel, *groups, false)?;
-        self.append_inline(&command, Order::new(after, signal))
-    }
-}
 
 impl Sink<'_> {
     #[inline]
@@ -135,7 +91,21 @@ impl Sink<'_> {
     pub(super) fn launch(self, kernel: &Kernel, groups: &[u32; 3], order: Order<'_>) -> Result<()> {
         match self {
             Self::List(list) => list.launch_grid(kernel, groups, order.after, order.signal),
-            sink => sink.append_launch(kernel, *groups, false, order),
+            sink => sink.append_launch(kernel, groups, false, order),
+        }
+    }
+
+    /// [`Self::launch`], compiled into its caller.
+    #[inline(always)]
+    pub(super) fn launch_inline(
+        self,
+        kernel: &Kernel,
+        groups: &[u32; 3],
+        order: Order<'_>,
+    ) -> Result<()> {
+        match self {
+            Self::List(list) => list.launch_inline(kernel, groups, order.after, order.signal),
+            sink => sink.append_launch(kernel, groups, false, order),
         }
     }
 
@@ -145,18 +115,18 @@ impl Sink<'_> {
         groups: [u32; 3],
         order: Order<'_>,
     ) -> Result<()> {
-        self.append_launch(kernel, groups, true, order)
+        self.append_launch(kernel, &groups, true, order)
     }
 
     #[inline(never)]
     fn append_launch(
         self,
         kernel: &Kernel,
-        groups: [u32; 3],
+        groups: &[u32; 3],
         cooperative: bool,
         order: Order<'_>,
     ) -> Result<()> {
-        let command = self.identity().launch(kernel, groups, cooperative)?;
+        let command = self.identity().launch(&kernel.state, groups, cooperative)?;
         self.append(&command, order)
     }
 
@@ -170,11 +140,7 @@ impl Sink<'_> {
         let count = count.as_ref().map(|it| it.part(0, 4)).transpose()?;
         let groups = groups.part(0, COUNTS_BYTES * kernels.len() as u64)?;
         let (kernels, identity) = (kernels.iter().map(|it| &it.state), self.identity());
-        ensure!(
-            identity.options.class == EngineClass::Compute,
-            Unsupported,
-            "a list on a copy engine cannot run kernels"
-        );
+        identity.check_runs_kernels()?;
         // Only the engine will see the counts.
         for kernel in kernels.clone() {
             kernel.check_launch(&identity.space, &identity.member, [1; 3], false)?;

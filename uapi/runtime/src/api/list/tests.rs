@@ -1,11 +1,10 @@
 //! What lists write, where the model would run either of two streams alike.
 
 use super::{Append, List, ListOptions, Order};
-use crate::api::{Context, Event, Kernel, Module};
+use crate::api::{Context, Module};
 use crate::device::{Device, Driver, DriverOptions};
 use crate::encode::Target;
 use crate::error::{ErrorKind, Result};
-use crate::program::builtin;
 use crate::transfer::HostOperation;
 
 /// A context on a freshly booted model, and its first device.
@@ -17,13 +16,8 @@ fn open(card: &str) -> Result<(Context, Device)> {
 /// The commands and the payload that `launch` writes.
 fn written(list: &mut List, launch: impl FnOnce(&mut List)) -> [Vec<u32>; 2] {
     let cursors = |list: &mut List| {
-        let mut cursors = [0; 2];
-        let look = |to: &mut super::appender::Appender| {
-            cursors = to.ring().commands.cursors();
-            Ok(())
-        };
-        list.route.append(&list.identity, &[], look).unwrap();
-        cursors
+        let mut appender = list.route.enter(&list.identity, &[]).unwrap();
+        appender.ring().commands.cursors()
     };
     let before = cursors(list);
     launch(list);
@@ -38,61 +32,6 @@ fn written(list: &mut List, launch: impl FnOnce(&mut List)) -> [Vec<u32>; 2] {
         // SAFETY: these few launches stay within the ring's first chunks, which only it writes.
         unsafe { std::slice::from_raw_parts(start, words) }.to_vec()
     })
-}
-
-fn difference(from: &[u32], to: &[u32]) -> Vec<u32> {
-    assert_eq!(from.len(), to.len());
-    let pairs = from.iter().zip(to);
-    pairs.map(|(from, to)| to.wrapping_sub(*from)).collect()
-}
-
-/// From one launch to the next, only the section's value and the payload's place rise, each by
-/// a fixed step. So a third launch by the other path must continue the series.
-fn compare(list: &mut List, kernel: &Kernel, signal: Option<&Event>, after_barrier: bool) {
-    // A wait for the ring's own earlier work takes no command.
-    let (groups, after) = ([3, 2, 1], signal.as_slice());
-    let general = |list: &mut List| list.launch_in_full(kernel, &groups, after, signal).unwrap();
-    let express = |list: &mut List| {
-        let result = list.launch_express(kernel, &groups, after, signal);
-        result.expect("the launch is ordinary").unwrap()
-    };
-    general(list);
-    let paths: [&dyn Fn(&mut List); 4] = [&general, &general, &express, &general];
-    let launches = paths.map(|path| {
-        if after_barrier {
-            list.barrier(Order::NONE).unwrap();
-        }
-        let written = written(list, path);
-        if let Some(event) = signal {
-            assert_eq!(event.point().unwrap().target, list.route.end().1);
-        }
-        written
-    });
-    let step = difference(&launches[0][0], &launches[1][0]);
-    for [[commands, payload], [next_commands, next_payload]] in launches.array_windows() {
-        assert_eq!(difference(commands, next_commands), step);
-        assert_eq!(payload, next_payload);
-    }
-}
-
-#[test]
-fn the_express_path_writes_what_the_general_path_writes() -> Result<()> {
-    for card in ["model:b580", "model:max1550", "model:a770"] {
-        let (context, ref device) = open(card)?;
-        let module = Module::new(&context, device, builtin::zebin(device.generation()))?;
-        let mut kernel = module.kernel("copy")?;
-        kernel.set_value(2, 0_u64)?;
-        let mut list = context.list(device, ListOptions::compute())?;
-        let event = context.event();
-        for buffer in [context.device_buffer(device, 64)?, context.host_buffer(64)?] {
-            (0..2).try_for_each(|index| kernel.set_buffer(index, &buffer))?;
-            for (signal, after_barrier) in [(None, false), (Some(&event), false), (None, true)] {
-                compare(&mut list, &kernel, signal, after_barrier);
-            }
-        }
-        list.synchronize()?;
-    }
-    Ok(())
 }
 
 fn names(commands: &[u32]) -> Vec<String> {

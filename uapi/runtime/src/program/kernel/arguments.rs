@@ -62,9 +62,9 @@ pub(super) struct Slot {
 #[repr(u32)]
 enum SlotKind {
     Value,
-    /// A pointer that names no buffer, on a card where it does not matter where that leads.
+    /// A pointer that names no buffer, where it does not matter where that leads.
     Pointer,
-    /// On other cards, one that leads to VRAM, and one that may not.
+    /// Where it does, one that leads to VRAM, and one that may not.
     DevicePointer,
     HostPointer,
     /// The same for a pointer whose memory is kept in some other way.
@@ -89,6 +89,62 @@ impl Slot {
             at,
             plain_bytes,
         })
+    }
+}
+
+impl Slot {
+    /// Stores `value` if the argument is any of `N` bytes, and has any given `size`.
+    ///
+    /// # Safety
+    ///
+    /// `payload` must be that of the slot's kernel, and `value` must point at `size` bytes, or else at
+    /// as many as the argument takes.
+    #[inline(always)]
+    unsafe fn store_plain<const N: usize>(
+        &self,
+        payload: *mut u8,
+        size: Option<usize>,
+        value: *const u8,
+    ) -> bool {
+        let fits = size.is_none_or(|size| size == N) && usize::from(self.plain_bytes) == N;
+        if fits {
+            // SAFETY: the caller's promise; and the payload always has all the shared values.
+            unsafe { (payload.add(self.at.into())).copy_from_nonoverlapping(value, N) };
+        }
+        // This keeps callers' tests in the order of their likelihood, and out of a jump table.
+        std::hint::black_box(());
+        fits
+    }
+
+    /// [`Self::store_plain`] for the two commonest sizes.
+    #[inline(always)]
+    unsafe fn store_word(&self, payload: *mut u8, size: Option<usize>, value: *const u8) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.store_plain::<8>(payload, size, value)
+                || self.store_plain::<4>(payload, size, value)
+        }
+    }
+
+    /// [`Self::store_plain`] for any other value, and for a pointer to the same kind of memory.
+    #[inline(always)]
+    unsafe fn store_other(&self, payload: *mut u8, size: Option<usize>, value: *const u8) -> bool {
+        // SAFETY: the caller's promise; and the payload always has all the shared values.
+        unsafe {
+            let store = |bytes: usize| {
+                (payload.add(self.at.into())).copy_from_nonoverlapping(value, bytes);
+                true
+            };
+            let has_size = |bytes: usize| size.is_none_or(|size| size == bytes);
+            let is_device = || is_device_pointer(value.cast::<*const u8>().read_unaligned());
+            match usize::from(self.plain_bytes) {
+                0 if self.kind == SlotKind::DevicePointer => has_size(8) && is_device() && store(8),
+                0 => self.kind == SlotKind::HostPointer && has_size(8) && !is_device() && store(8),
+                1 => has_size(1) && store(1),
+                2 => has_size(2) && store(2),
+                bytes => has_size(bytes) && store(bytes),
+            }
+        }
     }
 }
 
@@ -118,39 +174,70 @@ impl KernelState {
         self.slots.get(index).copied().unwrap_or(Slot::OTHER)
     }
 
-    /// Sets an argument from its bytes, if that is only a store and they have any given `size`.
+    /// Sets an argument from its `size` bytes at `value`, if that only stores a word.
     ///
     /// # Safety
     ///
-    /// `value` must point at `size` bytes, or else at as many as the argument takes.
+    /// `value` must point at that many bytes.
     #[inline(always)]
-    pub unsafe fn try_store(
-        &mut self,
-        index: usize,
-        size: Option<usize>,
-        value: *const u8,
-    ) -> bool {
-        let Some(slot) = self.slots.get(index) else {
-            return false;
-        };
-        let bytes = usize::from(slot.plain_bytes);
-        if size.is_some_and(|size| size != bytes) {
+    pub unsafe fn store_word(&mut self, index: usize, size: usize, value: *const u8) -> bool {
+        let payload = self.payload.as_mut_ptr().cast();
+        let slot = self.slots.get(index);
+        // SAFETY: the caller's promise.
+        slot.is_some_and(|slot| unsafe { slot.store_word(payload, Some(size), value) })
+    }
+
+    /// Stores each of `values` in turn, as [`Self::store_word`] or [`Self::store_other`] does. Returns
+    /// false at the first that takes more, or that is null.
+    ///
+    /// # Safety
+    ///
+    /// Each must be null, or point at as many bytes as its argument takes, or for a `local` one at
+    /// its size.
+    #[inline(always)]
+    pub unsafe fn store_all(&mut self, values: &[*const u8]) -> bool {
+        if values.len() != self.slots.len() {
             return false;
         }
-        // SAFETY: the payload always has all the shared values. Small ones are not worth a call.
-        unsafe {
-            let to = self.payload.as_mut_ptr().cast::<u8>().add(slot.at.into());
-            if bytes == 8 {
-                to.cast::<u64>()
-                    .write_unaligned(value.cast::<u64>().read_unaligned());
-            } else if bytes == 4 {
-                to.cast::<u32>()
-                    .write_unaligned(value.cast::<u32>().read_unaligned());
-            } else if bytes != 0 {
-                to.copy_from_nonoverlapping(value, bytes);
+        // Neither moves when an argument is stored.
+        let (slots, payload) = (self.slots.as_ptr(), self.payload.as_mut_ptr().cast());
+        for (index, &value) in values.iter().enumerate() {
+            // SAFETY: each value has a slot, and the caller vouches for it.
+            let is_stored = !value.is_null()
+                && unsafe {
+                    let slot = &*slots.add(index);
+                    slot.store_word(payload, None, value)
+                        || slot.store_other(payload, None, value)
+                        || self.store_local(index, value)
+                };
+            if !is_stored {
+                return false;
             }
         }
-        bytes != 0
+        true
+    }
+
+    /// Sets any other argument as C APIs give it, if it is like its last value.
+    ///
+    /// # Safety
+    ///
+    /// `value` must point at `size` bytes, unless the argument is local memory.
+    #[inline(always)]
+    pub unsafe fn store_other(&mut self, index: usize, size: usize, value: *const u8) -> bool {
+        let payload = self.payload.as_mut_ptr().cast();
+        // SAFETY: the caller's promise.
+        (self.slots.get(index))
+            .is_some_and(|slot| unsafe { slot.store_other(payload, Some(size), value) })
+    }
+
+    /// # Safety
+    ///
+    /// If the argument is local memory, `size` must point at its size.
+    #[inline(never)]
+    unsafe fn store_local(&mut self, index: usize, size: *const u8) -> bool {
+        matches!(self.settings.get(index), Some(Setting::Local { .. }))
+            // SAFETY: the caller's promise.
+            && self.try_resize_local(index, unsafe { size.cast::<usize>().read_unaligned() })
     }
 
     #[inline(always)]
@@ -225,7 +312,8 @@ impl KernelState {
         }
         let slot = &mut self.slots[index];
         if slot.kind != SlotKind::Other && self.reach != Reach::Named {
-            (slot.kind, slot.plain_bytes) = match self.walker.minds_host_memory() {
+            let matters = self.walker.minds_host_memory() && !self.reaches_host_indirectly;
+            (slot.kind, slot.plain_bytes) = match matters {
                 true => (SlotKind::of_pointer(in_vram), 0),
                 false => (SlotKind::Pointer, 8),
             };
@@ -294,10 +382,33 @@ impl KernelState {
     /// Gives a `local` argument `bytes` bytes in each group.
     #[inline(always)]
     pub fn set_local(&mut self, index: usize, bytes: usize) -> Result<()> {
-        match self.settings.get(index) {
-            Some(&Setting::Local { bytes: old }) if old as usize == bytes => Ok(()),
-            _ => self.change_local(index, bytes),
+        match self.try_resize_local(index, bytes) {
+            true => Ok(()),
+            false => self.change_local(index, bytes),
         }
+    }
+
+    /// [`Self::set_local`], if no argument moves and the kernel stays within its limit.
+    #[inline(always)]
+    pub fn try_resize_local(&mut self, index: usize, bytes: usize) -> bool {
+        let Some(Setting::Local { bytes: old }) = self.settings.get_mut(index) else {
+            return false;
+        };
+        if *old as usize == bytes {
+            return true;
+        }
+        let start = self.local_memory - *old;
+        let room = self.code.units.max_local_memory().saturating_sub(start);
+        // No argument's offset depends on the size of the last.
+        if index != self.last_local
+            || self.too_much_local_memory
+            || !(1..=room as usize).contains(&bytes)
+        {
+            return false;
+        }
+        (*old, self.local_memory) = (bytes as u32, start + bytes as u32);
+        self.walker.set_local_memory(self.local_memory, self.split);
+        true
     }
 
     #[inline(never)]
@@ -309,21 +420,11 @@ impl KernelState {
             return Err(misuse(&self.code, index, complaint));
         }
         let bytes = bytes as u32;
-        let old = self.settings[index];
         self.record(index, Setting::Local { bytes });
-        let end = match old {
-            // No argument's offset depends on the size of the last.
-            Setting::Local { bytes: old } if index == self.last_local => {
-                self.local_memory - old + bytes
-            }
-            _ => self.lay_out_local_memory(),
-        };
-        self.local_memory = end;
-        if self.too_much_local_memory != (end > most) {
-            self.too_much_local_memory = end > most;
-            self.update_ready_users();
-        }
-        self.walker.set_local_memory(end, self.split);
+        self.local_memory = self.lay_out_local_memory();
+        self.too_much_local_memory = self.local_memory > most;
+        self.update_ready_users();
+        self.walker.set_local_memory(self.local_memory, self.split);
         Ok(())
     }
 
@@ -355,6 +456,19 @@ impl KernelState {
         }
         self.host_pointers += usize::from(setting.may_reach_host());
         self.host_pointers -= usize::from(old.may_reach_host());
+        self.update_host_access();
+    }
+
+    /// Says for good that it may write host memory that no argument names.
+    pub fn allow_indirect_host_access(&mut self) {
+        self.reaches_host_indirectly = true;
+        self.update_host_access();
+    }
+
+    #[inline]
+    pub(super) fn update_host_access(&mut self) {
+        let may_write = self.reaches_host_indirectly || self.host_pointers > 0;
+        self.walker.set_writes_host_memory(may_write);
     }
 
     /// Gives each local argument its offset, in the order of the parameters. Returns the total.

@@ -7,37 +7,17 @@ use crate::device::{DeviceSet, MAX_GROUP_ITEMS, Member};
 use crate::error::{Result, ensure, likely};
 use crate::vm::Space;
 
-/// Whether there are groups, and too few to overflow a global size whatever their own size.
-#[inline(always)]
-pub(crate) fn is_usual_grid(groups: [u32; 3]) -> bool {
-    let [x, y, z] = groups.map(u64::from);
-    let most = u64::from(u32::MAX / MAX_GROUP_ITEMS);
-    (1..=most).contains(&(x * y).saturating_mul(z))
-}
-
 impl KernelState {
-    /// Checks all that can be wrong with a launch on `member`, before any command is written.
+    /// Whether one look shows that `groups` is not empty, and passes [`Self::check_launch`] for an
+    /// ordinary launch.
     #[inline(always)]
-    pub fn check_launch(
-        &self,
-        space: &Arc<Space>,
-        member: &Member,
-        groups: [u32; 3],
-        cooperative: bool,
-    ) -> Result<()> {
-        if !cooperative && self.can_launch(space, member).is_some() && is_usual_grid(groups) {
-            return Ok(());
-        }
-        std::hint::cold_path();
-        let [x, y, z] = groups;
-        self.check_launch_fully(space, member, [x, y, z], cooperative)
-    }
-
-    /// Whether a quick look shows that `member` can run it on a [usual grid](is_usual_grid).
-    #[inline(always)]
-    pub fn can_launch(&self, space: &Arc<Space>, member: &Member) -> Option<()> {
-        likely(Arc::ptr_eq(&self.space, space))?;
-        likely(self.ready_users.includes(member.bit))
+    pub fn surely_launches(&self, space: &Arc<Space>, member: &Member, groups: &[u32; 3]) -> bool {
+        // So few along an axis cannot overflow a global size, whatever their own size.
+        const FEW: u32 = (u32::MAX / MAX_GROUP_ITEMS).div_ceil(2);
+        let [x, y, z] = groups.map(|count| count.wrapping_sub(1));
+        likely(Arc::ptr_eq(&self.space, space))
+            && likely(self.ready_users.0 & member.bit.0 != 0)
+            && likely(x | y | z < FEW)
     }
 
     /// Call this after a change to `unready`, `too_much_local_memory` or `users`.
@@ -68,8 +48,8 @@ impl KernelState {
         Ok(())
     }
 
-    #[inline(never)]
-    fn check_launch_fully(
+    /// Checks all that can be wrong with a launch on `member`.
+    pub fn check_launch(
         &self,
         space: &Arc<Space>,
         member: &Member,

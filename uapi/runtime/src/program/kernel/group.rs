@@ -1,5 +1,7 @@
 //! Group sizes, and the local IDs that go with them.
 
+use std::num::NonZeroU32;
+
 use tilewright_ring::{ComputeUnits, GroupShape, LocalMemorySplit, SurfaceState, Walker};
 use zerocopy::IntoBytes;
 
@@ -19,6 +21,54 @@ pub(crate) struct HeapLayout {
     pub surface_at: usize,
     /// The whole, padded so that no two launches share a cache line.
     pub bytes: usize,
+    /// Where the layout's `grid_values` end.
+    pub grid_ends: [Option<NonZeroU32>; 2],
+}
+
+/// The group sizes that leave a payload's layout as it is, with the present kind of local IDs.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Resizing {
+    /// The most work-items. Zero if no size does.
+    items: u32,
+    /// The bits that each side, less one, may not have.
+    beyond: [u32; 3],
+    /// All ones if the first two sides must be powers of two.
+    counted: u32,
+    /// The first words of the size in the payload, which may be the same.
+    words: [u16; 2],
+    is_in_payload: bool,
+}
+
+impl Resizing {
+    /// For a kernel whose local IDs come from the hardware, as far as [`walker_can_count`].
+    fn new(layout: &KernelLayout, most_items: u32) -> Option<Self> {
+        let words = match layout.group_size_at[..] {
+            [] => [0; 2],
+            [only] => [only.whole_at()?; 2],
+            [first, second] => [first.whole_at()?, second.whole_at()?],
+            _ => return None,
+        };
+        let dimensions = layout.local_id_dimensions as usize;
+        let is_free = layout.required_group_size.is_none() && layout.implicit.is_none();
+        (is_free && !layout.systolic).then_some(Self {
+            items: most_items,
+            beyond: std::array::from_fn(|axis| match dimensions == 0 || axis < dimensions {
+                true => !(MAX_GROUP_ITEMS - 1),
+                false => u32::MAX,
+            }),
+            counted: if dimensions > 0 { u32::MAX } else { 0 },
+            words,
+            is_in_payload: !layout.group_size_at.is_empty(),
+        })
+    }
+
+    #[inline(always)]
+    fn allows(&self, size: [u32; 3]) -> bool {
+        let ([x, y, z], last) = (size, size.map(|side| side.wrapping_sub(1)));
+        (0..3).all(|axis| last[axis] & self.beyond[axis] == 0)
+            && (x & last[0] | y & last[1]) & self.counted == 0
+            && x * y * z <= self.items
+    }
 }
 
 impl KernelState {
@@ -32,57 +82,64 @@ impl KernelState {
     #[inline(always)]
     pub fn set_group_size(&mut self, size: [u32; 3]) -> Result<()> {
         let [x, y, z] = size;
-        if size == self.group_size && x != 0 {
-            return Ok(());
+        match self.try_resize(size) {
+            true => Ok(()),
+            false => self.lay_out_payload(x, y, z),
         }
-        self.change_group_size(x, y, z)
     }
 
-    #[inline(never)]
-    fn change_group_size(&mut self, x: u32, y: u32, z: u32) -> Result<()> {
-        let (layout, size) = (&self.code.layout, [x, y, z]);
-        let keeps_layout = x | y | z <= 2 * MAX_GROUP_ITEMS
-            && (1..=self.resizable_items.into()).contains(&(u64::from(x * y) * u64::from(z)))
-            && walker_can_count(layout, size);
-        if !keeps_layout {
-            return self.lay_out_payload(x, y, z);
+    /// Sets a group size that keeps the payload's layout. Returns whether this one does.
+    #[inline(always)]
+    pub fn try_resize(&mut self, size: [u32; 3]) -> bool {
+        let [x, y, z] = size;
+        if x == self.group_size[0] && y == self.group_size[1] && z == self.group_size[2] {
+            return true;
+        }
+        if !self.resizing.allows(size) {
+            return false;
         }
         self.group_size = size;
-        write_vectors(&mut self.payload, &layout.group_size_at, size);
+        if self.resizing.is_in_payload {
+            let words = self.payload.as_mut_ptr().cast::<u32>();
+            for first in &self.resizing.words {
+                // SAFETY: the layout has counted these among the shared values.
+                unsafe { words.add(*first as usize).cast::<[u32; 3]>().write(size) };
+            }
+        }
         self.walker.set_group_size(x, y, z);
-        Ok(())
+        true
     }
 
     /// Checks a group size, and works out all that follows from it.
     #[inline(never)]
-    fn lay_out_payload(&mut self, x: u32, y: u32, z: u32) -> Result<()> {
+    pub(super) fn lay_out_payload(&mut self, x: u32, y: u32, z: u32) -> Result<()> {
         let (layout, size) = (&self.code.layout, [x, y, z]);
         self.check_group_size(size)?;
         self.group_size = size;
         let shared_blocks = layout.cross_thread_bytes / size_of::<Block>();
         let items = size.iter().product();
         self.needs = Needs::of(layout, items);
-        let is_resizable = hardware_generates_ids(layout, size)
-            && layout.required_group_size.is_none()
-            && layout.implicit.is_none()
-            && !layout.systolic;
-        self.resizable_items = self.max_group_size() * u32::from(is_resizable);
+        let resizing = Resizing::new(layout, self.max_group_size());
+        self.resizing =
+            (resizing.filter(|_| hardware_generates_ids(layout, size))).unwrap_or_default();
         let threads = items.div_ceil(layout.simd) as usize;
         let ids = LocalIds::in_payload(&self.code, size);
         let blocks = shared_blocks + threads * ids.thread_bytes / size_of::<Block>();
 
         self.payload.truncate(shared_blocks);
-        self.heap_blocks = layout.inline_bytes / size_of::<Block>()..blocks;
-        let padded = self.heap_blocks.len().max(1).next_multiple_of(LINE_BLOCKS);
-        (self.payload).resize(self.heap_blocks.start + padded, Block::default());
+        let heap_blocks = blocks - self.inline_blocks;
+        self.heap_lines = heap_blocks.div_ceil(LINE_BLOCKS).max(1);
+        let padded = self.inline_blocks + self.heap_lines * LINE_BLOCKS;
+        self.payload.resize(padded, Block::default());
         let table = self.payload[shared_blocks..blocks].as_mut_bytes();
         ids.write(table, layout, size);
         write_vectors(&mut self.payload, &layout.group_size_at, size);
         self.heap_layout = self.lay_out_heap();
 
         let mut shape = shape(&self.code, size, self.local_memory, self.split);
-        shape.payload_bytes = (self.heap_blocks.len() * size_of::<Block>()) as u32;
+        shape.payload_bytes = (heap_blocks * size_of::<Block>()) as u32;
         self.walker = Walker::new(&self.code.units, &shape);
+        self.update_host_access();
         Ok(())
     }
 
@@ -136,12 +193,13 @@ impl KernelState {
             .implicit
             .map_or(0, |_| self.local_id_table().1.next_multiple_of(64));
         let payload_at = implicit_at + layout.implicit.map_or(0, ImplicitArguments::bytes);
-        let payload_end = payload_at + self.heap_blocks.len() * size_of::<Block>();
-        let surface_at = payload_end.next_multiple_of(SurfaceState::BYTES);
-        let end = surface_at + layout.surfaces * SurfaceState::BYTES;
         let line = LINE_BLOCKS * size_of::<Block>();
-        let bytes = (end.max(1)).next_multiple_of(self.code.units.payload_alignment().max(line));
+        let surface_at = payload_at + self.heap_lines * line;
+        let end = surface_at + layout.surface_handles.len() * SurfaceState::BYTES;
+        let bytes = end.next_multiple_of(self.code.units.payload_alignment().max(line));
+        let end_of = |first: u16| payload_at + 4 * (usize::from(first) + 3) - layout.inline_bytes;
         HeapLayout {
+            grid_ends: (layout.grid_values).map(|first| NonZeroU32::new(end_of(first?) as u32)),
             implicit_at,
             payload_at,
             surface_at,
@@ -196,7 +254,6 @@ fn hardware_generates_ids(layout: &KernelLayout, size: [u32; 3]) -> bool {
 
 /// The walker counts only dimensions that it emits, and all but the outermost in powers of two
 /// (intel/compute-runtime `isRuntimeLocalIdsGenerationRequired`). No side of `size` is zero.
-#[inline(always)]
 fn walker_can_count(layout: &KernelLayout, [x, y, z]: [u32; 3]) -> bool {
     let are_powers_of_two = x & (x - 1) | y & (y - 1) == 0;
     match layout.local_id_dimensions {

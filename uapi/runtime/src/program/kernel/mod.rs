@@ -15,13 +15,13 @@ use zerocopy::IntoBytes;
 
 pub use arguments::Pipe;
 pub(crate) use arguments::{Setting, misuse};
-pub(crate) use checks::is_usual_grid;
-pub(crate) use group::HeapLayout;
+
 pub(crate) use needs::Needs;
 pub(crate) use residency::Footprint;
 pub use residency::RootGroupQuery;
 
 use self::arguments::Slot;
+use self::group::{HeapLayout, Resizing};
 use super::image::Code;
 use super::zebin::{Argument, ArgumentKind, KernelLayout, Segment, Vector};
 use crate::device::DeviceSet;
@@ -50,6 +50,9 @@ pub enum CacheConfig {
 pub(crate) struct KernelState {
     pub walker: Walker,
     pub code: Arc<Code>,
+    /// Where its module's variables start.
+    constants: u64,
+    globals: u64,
     space: Arc<Space>,
     /// The devices that may use the module, and those of them that may use all the buffers.
     module_users: DeviceSet,
@@ -66,20 +69,27 @@ pub(crate) struct KernelState {
     /// The values that all threads share, and then each thread's local IDs. Padded so that what
     /// goes to the heap is whole lines, and at least one.
     pub payload: Vec<Block>,
-    /// The blocks of it that go to the heap.
-    pub heap_blocks: std::ops::Range<usize>,
+    /// How many of its blocks travel in the walker, and how many lines go to the heap.
+    pub inline_blocks: usize,
+    heap_lines: usize,
     pub settings: Box<[Setting]>,
     slots: Box<[Slot]>,
     /// How many arguments are unset or are pipes. Either stops an ordinary launch.
     unready: usize,
-    /// How many pointer arguments may lead to host memory, and one if it follows other pointers.
-    pub host_pointers: usize,
+    /// How many pointer arguments may lead to host memory. That is not kept up to date if other
+    /// pointers may.
+    host_pointers: usize,
+    reaches_host_indirectly: bool,
     pub needs: Needs,
-    /// Whether a launch must fill in more than its grid, or do anything after the kernel.
-    pub has_late_values: bool,
-    /// The most work-items of a group for which a new size, with the present kind of local IDs,
-    /// leaves the payload's layout as it is. Zero if none does.
-    resizable_items: u32,
+    /// Whether a launch must fill in any of the payload.
+    pub has_launch_values: bool,
+    /// Whether that is more than its layout's `grid_values`.
+    pub has_more_than_grid: bool,
+    /// Whether a command must follow each launch, because it has surfaces.
+    pub retires_surfaces: bool,
+    /// Whether it has private memory, a root barrier or a buffer for `printf` from its list.
+    pub uses_launch_memory: bool,
+    resizing: Resizing,
     pub group_size: [u32; 3],
     pub global_offset: [u32; 3],
     /// The bytes of local memory that a group uses, with the local arguments set so far.
@@ -109,9 +119,12 @@ impl KernelState {
         );
         let split = LocalMemorySplit::ManyGroups;
         let shape = group::shape(&code, [1; 3], layout.static_local_memory, split);
+        let has_more_than_grid = layout.has_surfaces() || layout.has_late_values();
         let mut kernel = Self {
             walker: Walker::new(&code.units, &shape),
             space: code.image.code.space().clone(),
+            constants: code.image.constants().0,
+            globals: code.image.globals().0,
             marked: Marks::default(),
             reach: reach_of(layout),
             module_users: users,
@@ -120,14 +133,22 @@ impl KernelState {
             buffers: vec![None; layout.arguments.len()].into(),
             heap_layout: HeapLayout::default(),
             payload: Vec::new(),
-            heap_blocks: 0..0,
+            inline_blocks: layout.inline_bytes / size_of::<Block>(),
+            heap_lines: 0,
             settings: vec![Setting::Unset; layout.arguments.len()].into(),
             slots: vec![Slot::OTHER; layout.arguments.len()].into(),
             unready: layout.arguments.len(),
-            host_pointers: layout.follows_pointers.into(),
+            host_pointers: 0,
+            reaches_host_indirectly: layout.follows_pointers,
             needs: Needs::default(),
-            has_late_values: !layout.late.is_empty() || layout.implicit.is_some() || layout.prints,
-            resizable_items: 0,
+            has_launch_values: has_more_than_grid || layout.grid_values != [None; 2],
+            has_more_than_grid,
+            retires_surfaces: !layout.surface_handles.is_empty()
+                && code.units.must_retire_surfaces(),
+            uses_launch_memory: layout.private_memory > 0
+                || layout.uses_sync_buffer
+                || layout.prints,
+            resizing: Resizing::default(),
             group_size: [0; 3],
             global_offset: [0; 3],
             local_memory: layout.static_local_memory,
@@ -136,7 +157,8 @@ impl KernelState {
             split,
             code,
         };
-        kernel.set_group_size(group_size)?;
+        let [x, y, z] = group_size;
+        kernel.lay_out_payload(x, y, z)?;
         kernel.update_ready_users();
         for &(at, segment) in &kernel.code.layout.segments {
             let address = kernel.start_of(segment);
@@ -166,13 +188,15 @@ impl KernelState {
         // least one. Most have one or two, which are not worth a call.
         unsafe {
             *inline_data = *payload;
-            let from = payload.add(self.heap_blocks.start);
+            let from = payload.add(self.inline_blocks);
             heap.copy_from_nonoverlapping(from, LINE_BLOCKS);
-            let (to, from) = (heap.add(LINE_BLOCKS), from.add(LINE_BLOCKS));
-            match self.heap_blocks.end - self.heap_blocks.start {
-                ..=LINE_BLOCKS => {}
-                all if all <= 2 * LINE_BLOCKS => to.copy_from_nonoverlapping(from, LINE_BLOCKS),
-                all => to.copy_from_nonoverlapping(from, all - LINE_BLOCKS),
+            if self.heap_lines > 1 {
+                let (to, from) = (heap.add(LINE_BLOCKS), from.add(LINE_BLOCKS));
+                to.copy_from_nonoverlapping(from, LINE_BLOCKS);
+                if self.heap_lines > 2 {
+                    let rest = (self.heap_lines - 2) * LINE_BLOCKS;
+                    (to.add(LINE_BLOCKS)).copy_from_nonoverlapping(from.add(LINE_BLOCKS), rest);
+                }
             }
         }
     }
@@ -181,40 +205,20 @@ impl KernelState {
     #[inline(always)]
     pub fn start_of(&self, segment: Segment) -> u64 {
         match segment {
-            Segment::Constants => self.code.image.constants().0,
-            Segment::Globals => self.code.image.globals().0,
+            Segment::Constants => self.constants,
+            Segment::Globals => self.globals,
             Segment::Argument(index) => self.pointer(index),
         }
     }
 
-    /// Whether a launch's post-sync waits for all work so far.
-    #[inline(always)]
-    pub fn stalls_to_signal(&self) -> bool {
-        self.walker.stalls_to_signal(self.host_pointers > 0)
-    }
-
-    /// Keeps all that a launch may touch, for the launch that `commands` gets next.
-    #[inline(always)]
-    pub fn use_in(&self, commands: &mut CommandBuffer) {
-        self.mark_for(commands);
-        commands.log_launch(self.reach);
-    }
-
-    /// The part of [`Self::use_in`] that lasts from one launch to the next.
-    #[inline(always)]
-    pub fn mark_for(&self, commands: &mut CommandBuffer) {
-        if !self.is_marked_for(commands) {
-            self.mark_memory(commands);
-        }
-    }
-
+    /// Whether [`Self::mark_memory`] still holds for `commands`.
     #[inline(always)]
     pub fn is_marked_for(&self, commands: &CommandBuffer) -> bool {
         self.marked.has(commands.mark())
     }
 
-    #[inline(never)]
-    fn mark_memory(&self, commands: &mut CommandBuffer) {
+    /// Keeps all the memory that it names, for the launches that `commands` gets next.
+    pub fn mark_memory(&self, commands: &mut CommandBuffer) {
         let image = &self.code.image;
         commands.uses(&image.code);
         if let Some(data) = &image.data {

@@ -101,6 +101,12 @@ pub(crate) struct Vector {
 }
 
 impl Vector {
+    /// Its first word, if it has all three dimensions.
+    #[inline(always)]
+    pub fn whole_at(self) -> Option<u16> {
+        (self.words == 3).then_some(self.first_word)
+    }
+
     /// Calls `visit` with the index of each word, and its dimension.
     #[inline(always)]
     pub fn for_each(self, mut visit: impl FnMut(usize, usize)) {
@@ -119,17 +125,38 @@ pub(crate) enum GridValue {
     GlobalSize,
 }
 
+impl GridValue {
+    pub const ALL: [Self; 2] = [Self::GroupCount, Self::GlobalSize];
+
+    /// What it is along an axis with so many groups of this size.
+    #[inline(always)]
+    pub fn of(self, groups: u32, size: u32) -> u32 {
+        match self {
+            Self::GroupCount => groups,
+            Self::GlobalSize => groups.wrapping_mul(size),
+        }
+    }
+}
+
 /// Any other value of the payload that is filled in at each launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Late {
+    /// One axis of a value.
+    Grid(GridValue, usize),
     Dimensions,
     PrivateMemory,
     SyncBuffer,
     PrintBuffer,
     ImplicitArguments,
-    Surface(Segment),
-    /// The bytes from a surface's aligned start to the pointer.
-    SurfaceRemainder(Segment),
+}
+
+/// A word of the payload that follows from the start of a segment with a surface.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SurfaceWord {
+    pub word: u16,
+    pub segment: Segment,
+    /// The offset of that start in the payload, if it is there too.
+    pub address_at: Option<u16>,
 }
 
 /// The structure before the payload from which called functions learn of the launch
@@ -159,12 +186,16 @@ pub(crate) struct KernelLayout {
     pub inline_bytes: usize,
     pub group_size_at: Vec<Vector>,
     pub global_offset_at: Vec<Vector>,
-    pub grid_values: Vec<(Vector, GridValue)>,
+    /// The first word of each [`GridValue`], if it is whole and lies in the heap, as is usual.
+    /// Any other place of one is among `late`.
+    pub grid_values: [Option<u16>; 2],
     /// The offsets of pointers to the module's variables.
     pub segments: Vec<(usize, Segment)>,
     pub late: Vec<(usize, Late)>,
-    /// How many of those are surfaces.
-    pub surfaces: usize,
+    pub surface_handles: Vec<SurfaceWord>,
+    /// Each has the bytes from a surface's aligned start to the pointer.
+    pub surface_remainders: Vec<SurfaceWord>,
+    pub has_remainder_without_surface: bool,
     pub implicit: Option<ImplicitArguments>,
     pub simd: u32,
     pub local_id_dimensions: u32,
@@ -284,6 +315,24 @@ impl KernelLayout {
                 argument.kind = ArgumentKind::Pipe;
             }
         }
+        for surface in &mut layout.surface_handles {
+            if let Segment::Argument(index) = surface.segment
+                && layout.arguments[index].kind == ArgumentKind::Pointer
+                && let [
+                    Piece {
+                        from: 0,
+                        to,
+                        bytes: 8,
+                    },
+                ] = layout.arguments[index].pieces[..]
+            {
+                surface.address_at = to.try_into().ok();
+            }
+        }
+        let has_surface = |it: &SurfaceWord| {
+            (layout.surface_handles.iter()).any(|handle| handle.segment == it.segment)
+        };
+        layout.has_remainder_without_surface = !layout.surface_remainders.iter().all(has_surface);
         layout.cross_thread_bytes = layout.cross_thread_bytes.next_multiple_of(32);
         layout.inline_bytes = layout.inline_bytes.min(layout.cross_thread_bytes);
         for argument in &kernel.per_thread_payload_arguments {
@@ -359,6 +408,17 @@ impl KernelLayout {
             follows_pointers: environment.indirect_stateless_count > 0,
             ..Self::default()
         })
+    }
+
+    #[inline(always)]
+    pub fn has_surfaces(&self) -> bool {
+        !self.surface_handles.is_empty() || !self.surface_remainders.is_empty()
+    }
+
+    /// Whether a launch fills in more than its grid and its surfaces.
+    #[inline(always)]
+    pub fn has_late_values(&self) -> bool {
+        !self.late.is_empty() || self.implicit.is_some()
     }
 
     /// The offset of each thread's local IDs from the start of the shared values in the heap.
@@ -453,14 +513,23 @@ impl KernelLayout {
         match name {
             "local_size" | "enqueued_local_size" => self.group_size_at.push(vector),
             "global_id_offset" => self.global_offset_at.push(vector),
-            "group_count" => self.grid_values.push((vector, GridValue::GroupCount)),
+            "group_count" => self.place_grid_value(vector, GridValue::GroupCount),
             "global_size" => {
                 self.reads_global_size = true;
-                self.grid_values.push((vector, GridValue::GlobalSize));
+                self.place_grid_value(vector, GridValue::GlobalSize);
             }
             _ => self.place_scalar(given)?,
         }
         Ok(())
+    }
+
+    fn place_grid_value(&mut self, place: Vector, value: GridValue) {
+        let inline_words = (self.inline_bytes / 4) as u16;
+        let usual = &mut self.grid_values[value as usize];
+        match place.whole_at() {
+            Some(first) if usual.is_none() && first >= inline_words => *usual = Some(first),
+            _ => place.for_each(|word, axis| self.late.push((4 * word, Late::Grid(value, axis)))),
+        }
     }
 
     fn place_scalar(&mut self, given: &PayloadArgument) -> Result<(), Refusal> {
@@ -477,19 +546,16 @@ impl KernelLayout {
                 (argument.kind, argument.size) = (ArgumentKind::Pointer, 8);
                 argument.bindless = true;
                 let segment = Segment::Argument(given.arg_index.unwrap_or(0).into());
-                let late = if bindless {
-                    Late::Surface
-                } else {
-                    Late::SurfaceRemainder
-                };
-                (late(segment), 4)
+                return self.place_surface_word(given, segment, bindless);
             }
             "work_dimensions" => (Late::Dimensions, 4),
             "private_base_stateless" => (Late::PrivateMemory, 8),
             "sync_buffer" => (Late::SyncBuffer, 8),
             "printf_buffer" => (Late::PrintBuffer, 8),
             "implicit_arg_buffer" => (Late::ImplicitArguments, 8),
-            "const_base" | "global_base" if bindless => (Late::Surface(segment), 4),
+            "const_base" | "global_base" if bindless => {
+                return self.place_surface_word(given, segment, true);
+            }
             "const_base" | "global_base" => {
                 self.segments.push((given.offset.into(), segment));
                 return require(given.size >= 8, || malformed(name));
@@ -503,12 +569,29 @@ impl KernelLayout {
         require(given.size >= bytes, || malformed(name))?;
         self.uses_sync_buffer |= late == Late::SyncBuffer;
         self.prints |= late == Late::PrintBuffer;
-        self.surfaces += usize::from(matches!(late, Late::Surface(_)));
-        require(self.surfaces <= MAX_SURFACES, || {
-            format!("it has over {MAX_SURFACES} bindless buffers")
-        })?;
         self.late.push((given.offset.into(), late));
         Ok(())
+    }
+
+    fn place_surface_word(
+        &mut self,
+        given: &PayloadArgument,
+        segment: Segment,
+        is_handle: bool,
+    ) -> Result<(), Refusal> {
+        require(given.size >= 4, || malformed(&given.arg_type))?;
+        let words = match is_handle {
+            true => &mut self.surface_handles,
+            false => &mut self.surface_remainders,
+        };
+        words.push(SurfaceWord {
+            word: given.offset / 4,
+            segment,
+            address_at: None,
+        });
+        require(words.len() <= MAX_SURFACES, || {
+            format!("it has over {MAX_SURFACES} bindless buffers")
+        })
     }
 
     fn place_pointer(&mut self, given: &PayloadArgument) -> Result<(), Refusal> {

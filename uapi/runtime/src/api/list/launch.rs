@@ -1,0 +1,147 @@
+//! A list's launch, in two steps: get the ring ready, and then write the commands.
+//!
+//! The first step holds all that can fail or that takes a call: the full checks, the choice of a
+//! ring, waits, memory and the engine's state. Usually a few comparisons show that it has nothing to
+//! do. The second is then straight-line stores, whatever the kernel and the event.
+
+use tilewright_fork::sync::MutexGuard;
+use tilewright_ring::{Encoder, PostSync};
+
+use super::appender::Appender;
+use super::immediate::List;
+use super::options::Order;
+use crate::api::event::EventKind;
+use crate::api::{Event, Kernel};
+use crate::encode::Command;
+use crate::error::{Result, likely};
+use crate::program::KernelState;
+use crate::sync::Flag;
+
+impl List {
+    /// [`Self::launch_inline`] behind a call, whose few arguments all travel in registers.
+    #[inline(never)]
+    pub(super) fn launch_grid(
+        &mut self,
+        kernel: &Kernel,
+        groups: &[u32; 3],
+        after: &[&Event],
+        signal: Option<&Event>,
+    ) -> Result<()> {
+        self.launch_inline(kernel, groups, after, signal)
+    }
+
+    #[inline(always)]
+    pub(super) fn launch_inline(
+        &mut self,
+        kernel: &Kernel,
+        groups: &[u32; 3],
+        after: &[&Event],
+        signal: Option<&Event>,
+    ) -> Result<()> {
+        let kernel = &kernel.state;
+        let mut appender = 'ready: {
+            if let Some(appender) = self.enter_if_ready(kernel, groups, after, signal) {
+                break 'ready appender;
+            }
+            match self.get_ready(kernel, groups, after, signal)? {
+                Some(appender) => appender,
+                None => return Ok(()),
+            }
+        };
+        let section = appender.attempt(
+            #[inline(always)]
+            |to| {
+                to.finish(
+                    signal,
+                    false,
+                    // No kernel may be left running at a wait, and each may need all its list's memory.
+                    #[inline(always)]
+                    |to| {
+                        after.is_empty()
+                            && !to.identity.options.in_order
+                            && !kernel.uses_launch_memory
+                    },
+                    #[inline(always)]
+                    move |to, post_sync| {
+                        // SAFETY: the tile was ready, and has since had at most a wait and a stamp.
+                        unsafe { (to.tiles.first).launch_when_ready(kernel, groups, post_sync) };
+                        Ok(post_sync != PostSync::None)
+                    },
+                )
+            },
+        )?;
+        drop(appender);
+        self.route.note_end(section);
+        Ok(())
+    }
+
+    /// [`Self::get_ready`], if that has no more to do than to write one wait for a flag. Otherwise
+    /// this writes nothing.
+    #[inline(always)]
+    fn enter_if_ready(
+        &self,
+        kernel: &KernelState,
+        groups: &[u32; 3],
+        after: &[&Event],
+        signal: Option<&Event>,
+    ) -> Option<MutexGuard<'_, Appender>> {
+        let identity = &self.identity;
+        let is_right = identity.surely_launches(kernel, groups)
+            && likely(identity.is_working())
+            && signal.is_none_or(|event| identity.surely_signals(event));
+        let mut appender = is_right.then(
+            #[inline(always)]
+            || self.route.enter_here(),
+        )??;
+        let is_ready = likely(appender.tiles.secondary.is_empty())
+            && likely(!appender.ring().backlog().is_at_limit())
+            && appender.tiles.first.is_ready(kernel);
+        if !is_ready {
+            return None;
+        }
+        let ring = appender.ring();
+        ring.is_append_partial = false;
+        if after.is_empty() {
+            return Some(appender);
+        }
+        if let [event] = after
+            && let EventKind::Resettable(flag) = event.kind()
+            && identity.surely_awaits(event)
+        {
+            flag.memory.mark_used_by(ring.commands.mark());
+            // SAFETY: being ready includes the room.
+            unsafe { ring.commands.cursor().assume_room(Encoder::MAX_DWORDS) };
+            ring.commands.wait_in_ring(flag.address(), Flag::SET);
+            return Some(appender);
+        }
+        // An event of this ring is of this context, and its work comes first anyway.
+        let is_earlier = |event: &&Event| event.state().is_known_on(&ring.counter);
+        likely(after.iter().all(is_earlier)).then_some(appender)
+    }
+
+    /// Checks the launch, enters a ring, and writes all that must come before the kernel. A launch
+    /// that is not just one walker is appended here, and gives no ring.
+    #[cold]
+    #[inline(never)]
+    fn get_ready(
+        &mut self,
+        kernel: &KernelState,
+        groups: &[u32; 3],
+        after: &[&Event],
+        signal: Option<&Event>,
+    ) -> Result<Option<MutexGuard<'_, Appender>>> {
+        let order = Order::new(after, signal);
+        let command = self.identity.launch(kernel, groups, false)?;
+        let is_shared_out = self.identity.member.vram.tiles.iter().nth(1).is_some();
+        if is_shared_out || kernel.layout().prints || matches!(command, Command::Wait) {
+            return self.append(&command, order).map(|()| None);
+        }
+        self.identity.check_order(order)?;
+        let mut appender = self.route.enter(&self.identity, after)?;
+        appender.attempt(|to| {
+            to.begin(after)?;
+            to.tiles.first.get_ready(kernel)
+        })?;
+        Ok(Some(appender))
+    }
+}
