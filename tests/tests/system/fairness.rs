@@ -308,6 +308,25 @@ fn a_processs_waiting_lists_cost_its_work_under_a_tenth_and_then_go_on() -> Outc
     Ok(())
 }
 
+#[test]
+fn a_recordings_wait_for_an_event_that_it_has_reset_costs_other_work_under_a_tenth() -> Outcome {
+    let shared = SharedCard::new("a770", &CardOptions::default())?;
+    let process = shared.process(1, 0)?;
+    let alone = process.time_for_kernels(1, 10)?;
+    let event = process.context.resettable_event(EventFlags::empty())?;
+    let mut recorder = (process.context).recorder(&process.device, ListOptions::compute())?;
+    recorder.barrier(Order::signal(&event))?;
+    recorder.reset(&event)?;
+    recorder.barrier(Order::after(&[&event]))?;
+    let mut waiter = process.list()?;
+    waiter.execute(&recorder.finish()?, Order::NONE)?;
+    let beside = process.time_for_kernels(10, 10)?;
+    assert!(beside < alone * 11 / 10, "{beside}, {alone} alone");
+    event.host_signal()?;
+    assert_finishes(&waiter);
+    Ok(())
+}
+
 /// The waiter is not known to have work, so it puts the other user in no debt.
 #[test]
 fn a_wait_on_vram_ends_after_one_of_another_users_long_work_groups() -> Outcome {

@@ -29,7 +29,7 @@ pub struct Recorder {
     script: Script,
     /// The last step that signals each counter-based event without timestamps.
     signalled: HashMap<Event, RecordedSignal>,
-    /// The serials of the resettable events that it has signalled.
+    /// The addresses of the flags that it has set, and not reset since.
     flags_set: HashSet<u64>,
     /// The secondary tiles, one bit each, whose next launch lies behind a wait for other work.
     held_tiles: u32,
@@ -155,6 +155,9 @@ impl Recorder {
 
     fn write(&mut self, command: &Command<'_>, order: Order<'_>, step: u32) -> Result<()> {
         (order.after.iter()).try_for_each(|event| self.wait_for(event))?;
+        if let Command::Reset(flag) = command {
+            self.flags_set.remove(&flag.address().0);
+        }
         let Some(event) = order.signal else {
             return self.lower(command, PostSync::None).map(drop);
         };
@@ -184,8 +187,8 @@ impl Recorder {
             }
             interrupt_if_wanted(self.commands(), event)?;
         }
-        if matches!(event.kind(), EventKind::Resettable(_)) {
-            self.flags_set.insert(event.serial());
+        if let EventKind::Resettable(flag) = event.kind() {
+            self.flags_set.insert(flag.address().0);
         }
         if is_counter_based {
             if self.script.timeline.first_counter.is_some() {
@@ -203,7 +206,10 @@ impl Recorder {
 
     /// Binds a wait to the event's present producer.
     fn wait_for(&mut self, event: &Event) -> Result<()> {
-        let is_brief = self.flags_set.contains(&event.serial());
+        let is_brief = matches!(
+            event.kind(),
+            EventKind::Resettable(flag) if self.flags_set.contains(&flag.address().0)
+        );
         if (self.commands()).record_waits(is_brief, |it| wait_on_word(it, event))? {
             if !is_brief {
                 self.held_tiles = u32::MAX;
