@@ -15,6 +15,8 @@ crate::registers! {
     pub RING_ACTHD: engine @ 0x74 {}
     pub RING_HWS_PGA: engine @ 0x80 {}
     pub RING_HWSTAM: engine @ 0x98 {}
+    /// From Linux i915 gt/intel_engine_regs.h.
+    pub RING_MI_MODE: engine_masked @ 0x9c { NESTED_BB_EN = 12 }
     pub RING_IMR: engine @ 0xa8 {}
     pub RING_EIR: engine @ 0xb0 {}
     pub RING_ESR: engine @ 0xb8 {}

@@ -4,7 +4,7 @@
 use super::Target;
 use super::rule::*;
 use crate::regs::chicken::*;
-use crate::regs::engine::{BCS_SWCTRL, BLIT_CCTL, CS_CHICKEN1};
+use crate::regs::engine::{BCS_SWCTRL, BLIT_CCTL, CS_CHICKEN1, RING_MI_MODE};
 
 const PREEMPT_BETWEEN_GROUPS: u32 = 1;
 
@@ -13,6 +13,9 @@ pub(super) const RULES: &[Rule] = &[
     rule("blit-mocs", BEFORE_XE2, copy, &[
         own(BLIT_CCTL).computed(BLIT_CCTL::DST_MOCS.mask() | BLIT_CCTL::SRC_MOCS.mask(), blit_mocs),
     ]),
+    // From Linux i915 gt/intel_workarounds.c, `fakewa_disable_nestedbb_mode`. A recording's jumps
+    // are encoded for this mode, and on Xe2 for the one that a reset leaves.
+    rule("no-nested-batches", BEFORE_XE2, always, &[own(RING_MI_MODE).clear(RING_MI_MODE::NESTED_BB_EN)]),
     rule("14019877138", EVERY_CHIP, render, &[gt(XEHP_PSS_CHICKEN).set(XEHP_PSS_CHICKEN::FD_END_COLLECT)]),
     rule("14021567978", EVERY_CHIP, render, &[gt(CHICKEN_RASTER_2).set(CHICKEN_RASTER_2::TBIMR_FAST_CLIP)]),
 

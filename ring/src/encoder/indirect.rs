@@ -123,11 +123,10 @@ impl Encoder {
             }
             batch.push(command::preparser(false));
             let next = batch.address() + 4 * Self::JUMP_DWORDS as u64;
-            batch.push(match level {
-                BatchLevel::First => command::batch_start(next.into()),
-                // From a second-level batch, this does not go deeper.
-                BatchLevel::Second => command::batch_call(next),
-            });
+            match level {
+                BatchLevel::First => self.jump(batch, next),
+                BatchLevel::Second => self.jump_in_call(batch, next),
+            }
             batch.push(command::preparser(true));
         };
         // A rehearsal tells where the commands end, which is where the walker lies.

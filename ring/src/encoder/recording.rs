@@ -37,7 +37,11 @@ impl Encoder {
 
     /// [`Self::jump`] within a second-level batch.
     pub fn jump_in_call(&self, batch: &mut Batch, target: GpuAddress) {
-        // From a second-level batch, this does not go deeper.
-        batch.push(command::batch_call(target));
+        // One bit means "a level deeper" where batches nest, and elsewhere "at the second level"
+        // (intel/media-driver `mhw_mi_hwcmd_xe_xpm.h`, `MI_BATCH_BUFFER_START_CMD`).
+        match self.rules.nests_batches {
+            true => self.jump(batch, target),
+            false => self.call(batch, target),
+        }
     }
 }

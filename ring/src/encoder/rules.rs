@@ -85,6 +85,10 @@ pub(super) struct Rules {
     /// (`crossEngineCacheFlushRequired`).
     pub always_releases: bool,
     pub stops_preparser: bool,
+    /// Whether a call from a second-level batch goes a level deeper. Every card starts so. Contexts
+    /// turn that off before Xe2, as Linux i915's do (`fakewa_disable_nestedbb_mode`), and keep it on
+    /// Xe2, as xe's do.
+    pub nests_batches: bool,
     pub has_resource_barrier: bool,
     /// Whether the pipeline must be selected and thread-group preemption set in a register.
     pub legacy_pipeline_setup: bool,
@@ -144,6 +148,7 @@ static XE_HPG: Rules = Rules {
     release: Release::DataCacheFlush,
     always_releases: true,
     stops_preparser: true,
+    nests_batches: false,
     has_resource_barrier: false,
     legacy_pipeline_setup: true,
     fused_eus: true,
@@ -187,6 +192,7 @@ static XE_HPC: Rules = Rules {
     release: Release::Fence,
     always_releases: false,
     stops_preparser: false,
+    nests_batches: false,
     has_resource_barrier: false,
     legacy_pipeline_setup: true,
     fused_eus: false,
@@ -225,6 +231,7 @@ static XE2_HPG: Rules = Rules {
     release: Release::Implicit,
     always_releases: false,
     stops_preparser: true,
+    nests_batches: true,
     has_resource_barrier: true,
     legacy_pipeline_setup: false,
     fused_eus: false,

@@ -170,6 +170,23 @@ fn a_section_ends_with_a_jump_to_the_next_command() {
     assert_eq!(tail(Generation::XeHpc), words(xe_hpc));
 }
 
+/// These words are from the command's layout, since Intel's runtime runs lists at the first level.
+#[test]
+fn a_jump_in_a_second_level_batch_stays_there() {
+    let headers = [0x18c0_0101, 0x18c0_0101, 0x1880_0101];
+    for (generation, header) in GENERATIONS.into_iter().zip(headers) {
+        let compute =
+            |write: &dyn Fn(&Encoder, &mut Batch)| encode(generation, EngineClass::Compute, write);
+        let jump = compute(&|e, batch| e.jump_in_call(batch, WORD));
+        assert_eq!(jump, [header, 0xaa41_0000, 0x5556], "{generation:?}");
+
+        let mut inline = [None; 8];
+        inline[0] = Some(GridWord::Dimensions);
+        let patch = compute(&|e, batch| e.patch_inline_data(batch, &inline, BatchLevel::Second));
+        assert_eq!(patch[patch.len() - 4], header, "{generation:?}");
+    }
+}
+
 #[test]
 fn a_shortcut_turns_the_jump_before_a_signal_into_the_one_after_the_wait() {
     for generation in GENERATIONS {

@@ -257,6 +257,23 @@ fn the_stepping_chooses_workarounds() {
 }
 
 #[test]
+fn every_context_turns_nested_batches_off_before_xe2() {
+    const MI_MODE: u32 = 0x9c;
+    let cleared = Some(0x1000_0000);
+    for (name, expected) in [("a770", cleared), ("max1550", cleared), ("b580", None)] {
+        let model = Plugged::new(name).unwrap();
+        let card = bring_up(&model, &Options::default()).unwrap();
+        let tile = &card.tiles()[0];
+        for engine in tile.engines() {
+            let mut settings = tile.context_settings(engine).into_iter();
+            let mode = settings.find(|it| it.reg.offset() == engine.base + MI_MODE);
+            let written = mode.and_then(|it| it.immediate());
+            assert_eq!(written, expected, "{name} {engine}");
+        }
+    }
+}
+
+#[test]
 fn an_unknown_pci_id_needs_a_forced_platform() {
     let model = Plugged::new("b580+device-id=0xe2ff").unwrap();
     assert_fails_with(
