@@ -81,6 +81,8 @@ impl Module {
         let (address, size) = self.loaded.variable(name)?;
         let mut bytes = vec![0; size as usize];
         (self.context.copy_queue(&self.member)).read(&mut bytes, address)?;
+        // The bytes may tell that some work is done.
+        self.context.write_back().flush();
         Ok(bytes)
     }
 

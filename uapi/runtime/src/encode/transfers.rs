@@ -128,11 +128,14 @@ pub(super) fn fetch(target: &mut impl Target, words: Bytes<&Memory>) -> Result<B
     }
     let memory = Memory::for_staging(target.first_tile().commands().space(), words.size())?;
     let staged = Bytes::all(memory);
-    copy(
-        target,
-        &staged.part(0, words.size())?,
-        &words,
-        PostSync::None,
-    )?;
+    let to = staged.part(0, words.size())?;
+    if words.memory().is_some() {
+        copy(target, &to, &words, PostSync::None)?;
+    } else {
+        // A small copy would not be all of its append.
+        let (extent, reached) = ([words.size(), 1, 1], [target.try_use(&to), false]);
+        let [to, from] = [to, words].map(|side| Rows::packed(side, extent));
+        copy_with_host(target, &to, &from, extent, reached)?;
+    }
     Ok(staged)
 }

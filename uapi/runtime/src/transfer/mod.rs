@@ -15,6 +15,7 @@ mod copy_queue;
 mod offload;
 mod operation;
 mod pageable;
+mod pending_copies;
 mod staging;
 mod worker;
 mod write_back;

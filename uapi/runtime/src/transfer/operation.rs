@@ -141,6 +141,22 @@ impl HostChannel {
         ring.commands.wait_for(worker.done(), job)
     }
 
+    /// Holds the ring's later work until a flush, while write-back
+    /// [asks for that](WriteBack::holds_up_appends).
+    #[inline(always)]
+    pub fn flush_if_watched(&mut self, ring: &mut Ring) -> Result<()> {
+        match self.write_back.holds_up_appends() {
+            false => Ok(()),
+            true => self.flush_in_order(ring),
+        }
+    }
+
+    /// The worker flushes before each job.
+    #[cold]
+    fn flush_in_order(&mut self, ring: &mut Ring) -> Result<()> {
+        self.call(ring, Action::Call(Arc::new(|_| Ok(()))))
+    }
+
     #[inline]
     fn timestamp(&mut self, ring: &mut Ring, to: &Bytes<Memory>) -> Result<()> {
         if to.memory().is_none() && self.writes(ring)?.try_defer(ring, to)? {
@@ -157,8 +173,9 @@ impl HostChannel {
         })
     }
 
-    /// Writes a small copy that needs no worker, of which the engine reaches just one side. Returns
-    /// whether it writes `post_sync`'s value; or none, with nothing done, if it is no such copy.
+    /// Writes a small copy that needs no worker, of which the engine reaches just one side. It must
+    /// be its append's only work. Returns whether it writes `post_sync`'s value; or none, with
+    /// nothing done, if it is no such copy.
     pub fn try_small_copy(
         &mut self,
         engine: &mut impl CopyEngine,

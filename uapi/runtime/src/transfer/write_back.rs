@@ -14,7 +14,9 @@ use tilewright_ring::{GpuAddress, PostSync, epoch};
 
 use super::bytes::{Bytes, Memory};
 use super::pageable::PageableGuard;
+use super::pending_copies::PendingCopies;
 use super::staging::CopyEngine;
+use crate::device::Device;
 use crate::error::Result;
 use crate::status::{Health, PageableWriter};
 use crate::submit::{Ring, Transfer};
@@ -34,6 +36,7 @@ pub(crate) struct WriteBack {
     tickets: AtomicU64,
     /// Whether an event was ever shared with another context.
     is_shared: AtomicBool,
+    copies: PendingCopies,
     /// No allocation is dropped under this lock, since a loss may take it inside the allocator.
     lists: Mutex<Lists>,
     guard: PageableGuard,
@@ -43,6 +46,8 @@ pub(crate) struct WriteBack {
 #[derive(Default)]
 struct Lists {
     queues: Vec<Arc<WriteQueue>>,
+    /// The devices that have had a queue. Their clocks cannot be compared.
+    clocks: Vec<Device>,
     /// Exported points whose counter's mirror is still behind.
     mirrored: Vec<(Arc<Counter>, u64)>,
     /// Kept only for its capacity.
@@ -53,6 +58,8 @@ struct Lists {
 /// lock; popping needs [`WriteBack::lists`].
 struct WriteQueue {
     counter: Arc<Counter>,
+    /// Its device's place in [`Lists::clocks`].
+    clock: usize,
     /// Each write's timestamp. That of a copy only orders it among the others.
     slots: Allocation,
     entries: Box<[Entry]>,
@@ -79,6 +86,7 @@ struct Entry {
 /// An [`Entry`] whose bytes the GPU has written.
 struct Due {
     queue: usize,
+    clock: usize,
     ticket: u64,
     to: usize,
     ticks: u64,
@@ -95,6 +103,32 @@ impl WriteQueue {
         self.pushed.load(Ordering::Acquire) == self.popped.load(Ordering::Relaxed)
     }
 
+    /// Ends `engine`'s open section with the time for the entry at `index`, and a copy of `bytes`
+    /// to `position`.
+    #[inline]
+    fn stage(
+        &self,
+        engine: &mut impl CopyEngine,
+        index: usize,
+        position: u64,
+        from: GpuAddress,
+        bytes: u64,
+    ) -> Result<()> {
+        let commands = &mut engine.ring().commands;
+        let staged = match self.staged.get() {
+            Some(staged) => staged,
+            None => {
+                let new = Allocation::new(commands.space(), Place::Host, STAGED_BYTES, HOST_LINE)?;
+                commands.uses(&new);
+                self.staged.get_or_init(|| new)
+            }
+        };
+        commands.timestamp(self.slot(index))?;
+        let to = staged.address() + position % STAGED_BYTES;
+        engine.transfer(Transfer::Copy { to, from, bytes }, PostSync::None)?;
+        engine.ring().signal_unless(false)
+    }
+
     /// Takes the oldest entry if it is due. `queue` is this one's place in [`Lists::queues`].
     fn pop(&self, queue: usize) -> Option<Due> {
         let index = self.popped.load(Ordering::Relaxed);
@@ -104,6 +138,7 @@ impl WriteQueue {
             let slot = std::ptr::with_exposed_provenance::<u64>(self.slot(index).0 as usize);
             let due = Due {
                 queue,
+                clock: self.clock,
                 ticket: entry.ticket.load(Ordering::Relaxed),
                 to: entry.to.load(Ordering::Relaxed),
                 // SAFETY: the slot lies in `slots`, and the GPU is done with it.
@@ -130,22 +165,41 @@ impl Lists {
                 break;
             }
         }
-        let Some(&Due { queue, ticks, .. }) = self.due.first() else {
-            return;
-        };
-        let device_of = |queue: usize| &self.queues[queue].counter.device;
-        let device = device_of(queue);
-        // The clocks of two devices cannot be compared, so there the order of the appends decides.
-        let has_one_clock = self.due.iter().all(|due| device_of(due.queue) == device);
-        let unused_bits = u64::BITS - device.timestamp_bits();
-        self.due.sort_unstable_by_key(|due| {
-            let since_first = (due.ticks.wrapping_sub(ticks) << unused_bits).cast_signed();
-            (has_one_clock.then_some(since_first), due.ticket)
-        });
+        if self.due.len() > 1 {
+            self.sort_due();
+        }
+    }
+
+    /// On one device its clock decides, and between devices the order of the appends.
+    fn sort_due(&mut self) {
+        self.due.sort_unstable_by_key(|due| due.clock);
+        for run in self.due.chunk_by_mut(|a, b| a.clock == b.clock) {
+            let Due { clock, ticks, .. } = run[0];
+            let unused_bits = u64::BITS - self.clocks[clock].timestamp_bits();
+            run.sort_unstable_by_key(|due| {
+                let since_first = (due.ticks.wrapping_sub(ticks) << unused_bits).cast_signed();
+                (since_first, due.ticket)
+            });
+            // With tickets that never fall, the stable sort below keeps this order.
+            let mut latest = 0;
+            for due in run {
+                latest = due.ticket.max(latest);
+                due.ticket = latest;
+            }
+        }
+        self.due.sort_by_key(|due| due.ticket);
+    }
+
+    fn clock_of(&mut self, device: &Device) -> usize {
+        let known = self.clocks.iter().position(|it| it == device);
+        known.unwrap_or_else(|| {
+            self.clocks.push(device.clone());
+            self.clocks.len() - 1
+        })
     }
 
     /// Writes what is due, and returns how many writes there were.
-    fn write_due(&mut self, guard: &PageableGuard) -> usize {
+    fn write_due(&mut self, guard: &PageableGuard, copies: &PendingCopies) -> usize {
         self.collect_due();
         for due in &self.due {
             let (from, size) = match self.queues[due.queue].staged.get() {
@@ -162,10 +216,13 @@ impl Lists {
             let _ =
                 unsafe { guard.copy(std::ptr::with_exposed_provenance_mut(due.to), from, size) };
         }
+        let mut copied = 0;
         for due in self.due.iter().filter(|due| due.size > 0) {
             let tail = &self.queues[due.queue].staged_tail;
             tail.fetch_max(due.position + room_for(due.size), Ordering::Release);
+            copied += 1;
         }
+        copies.remove(copied);
         self.due.drain(..).count()
     }
 
@@ -182,6 +239,7 @@ impl WriteBack {
             pending: AtomicUsize::new(0),
             tickets: AtomicU64::new(0),
             is_shared: AtomicBool::new(false),
+            copies: PendingCopies::default(),
             lists: Mutex::default(),
             guard: PageableGuard::default(),
             health: health.clone(),
@@ -218,7 +276,7 @@ impl WriteBack {
         let is_reached =
             |(counter, value): &mut (Arc<Counter>, u64)| counter.slots().has_reached(*value);
         let reached: Vec<_> = lists.mirrored.extract_if(.., is_reached).collect();
-        let written = lists.write_due(&self.guard);
+        let written = lists.write_due(&self.guard, &self.copies);
         for (counter, value) in &reached {
             if let Some(mirror) = counter.mirror.get() {
                 let word = mirror.slots().word(*value);
@@ -241,8 +299,10 @@ impl WriteBack {
     #[cold]
     pub(super) fn open(self: &Arc<Self>, ring: &mut Ring) -> Result<PendingWrites> {
         let (space, stride) = (ring.commands.space(), Stamp::WORD_STRIDE);
+        let clock = self.lists.lock().clock_of(&ring.counter.device);
         let queue = Arc::new(WriteQueue {
             counter: ring.counter.clone(),
+            clock,
             slots: Allocation::new(space, Place::Signalling, SLOTS as u64 * stride, stride)?,
             entries: (0..SLOTS).map(|_| Entry::default()).collect(),
             pushed: AtomicUsize::new(0),
@@ -263,6 +323,23 @@ impl WriteBack {
     /// nothing here, so from now on lists wait until their bytes are written.
     pub fn start_sharing(&self) {
         self.is_shared.store(true, Ordering::SeqCst);
+        self.start_watching();
+    }
+
+    /// Call this before the program can see an event complete with no call. From now on lists wait
+    /// until their copies are written. Returns whether some are pending from before.
+    pub fn start_watching(&self) -> bool {
+        if !self.health.is_forked() {
+            self.flush();
+        }
+        self.copies.start_watching()
+    }
+
+    /// Whether copies from before [`Self::start_watching`] are pending. Each append then waits for a
+    /// flush, since it may come after one of them and signal a watched event.
+    #[inline(always)]
+    pub fn holds_up_appends(&self) -> bool {
+        self.copies.are_left_over()
     }
 
     /// The counter through which another context is to see `value` of `counter`.
@@ -270,9 +347,21 @@ impl WriteBack {
     /// While writes are pending, that is a mirror, which follows the counter after each flush.
     pub fn counter_to_export(&self, counter: Arc<Counter>, value: u64) -> Result<Arc<Counter>> {
         self.start_sharing();
-        if self.pending.load(Ordering::SeqCst) == 0 {
-            return Ok(counter);
+        match self.pending.load(Ordering::SeqCst) {
+            0 => Ok(counter),
+            _ => self.mirror_of(counter, value),
         }
+    }
+
+    /// The counter through which the program is to see `value` of `counter`, with no call.
+    pub fn counter_to_watch(&self, counter: Arc<Counter>, value: u64) -> Result<Arc<Counter>> {
+        match self.start_watching() {
+            false => Ok(counter),
+            true => self.mirror_of(counter, value),
+        }
+    }
+
+    fn mirror_of(&self, counter: Arc<Counter>, value: u64) -> Result<Arc<Counter>> {
         let mirror = match counter.mirror.get() {
             Some(mirror) => mirror,
             None => {
@@ -299,7 +388,7 @@ impl WriteBack {
 impl PageableWriter for WriteBack {
     fn finish(&self) {
         let mut lists = self.lists.lock();
-        let written = lists.write_due(&self.guard);
+        let written = lists.write_due(&self.guard, &self.copies);
         self.pending.fetch_sub(written, Ordering::Release);
         self.guard.close();
     }
@@ -376,27 +465,14 @@ impl PendingWrites {
             true => self.staged_head,
             false => self.staged_head.next_multiple_of(STAGED_BYTES),
         };
-        if position + room - queue.staged_tail.load(Ordering::Acquire) > STAGED_BYTES {
+        let copies = &self.write_back.copies;
+        if position + room - queue.staged_tail.load(Ordering::Acquire) > STAGED_BYTES
+            || !copies.try_add(queue.clock)
+        {
             return Ok(None);
         }
-        let commands = &mut engine.ring().commands;
-        let staged = match queue.staged.get() {
-            Some(staged) => staged,
-            None => {
-                let new = Allocation::new(commands.space(), Place::Host, STAGED_BYTES, HOST_LINE)?;
-                commands.uses(&new);
-                queue.staged.get_or_init(|| new)
-            }
-        };
-        commands.timestamp(queue.slot(index))?;
-        let transfer = Transfer::Copy {
-            to: staged.address() + position % STAGED_BYTES,
-            from,
-            bytes,
-        };
-        engine.transfer(transfer, PostSync::None)?;
+        (queue.stage(engine, index, position, from, bytes)).inspect_err(|_| copies.remove(1))?;
         let ring = engine.ring();
-        ring.signal_unless(false)?;
         (queue.entries[index % SLOTS].position).store(position, Ordering::Relaxed);
         self.push(queue, index, ring, to.address(), bytes);
         self.staged_head = position + room;

@@ -170,6 +170,10 @@ impl Event {
             health: OfContext(context.health().into()),
             key: match kind {
                 EventKind::Aggregated { .. } => EventKey::NONE,
+                // It may be a shared one, and a warm launch would not wait for the write-back.
+                EventKind::Resettable(_) if context.write_back().holds_up_appends() => {
+                    EventKey::NONE
+                }
                 _ => EventKey::new(context, flags, matches!(kind, EventKind::Resettable(_))),
             },
             write_back: OfContext(context.write_back().as_ref().into()),
@@ -384,8 +388,15 @@ impl Event {
     /// Its point now. Ask again after each signal or execution.
     pub fn point(&self) -> Result<EventPoint> {
         self.context().health().check_process()?;
-        let state = self.state().read();
-        let (memory, address, target) = match (self.kind(), &state.point) {
+        let mut point = self.state().read().point.clone();
+        if let Some(Point::Counter { counter, value }) = &mut point {
+            *counter = (self.0.write_back).counter_to_watch(counter.clone(), *value)?;
+        }
+        self.place_of(point.as_ref())
+    }
+
+    fn place_of(&self, point: Option<&Point>) -> Result<EventPoint> {
+        let (memory, address, target) = match (self.kind(), point) {
             (EventKind::Aggregated { word, .. }, _) => (&word.memory, word.address, word.target),
             (_, Some(point)) => point.place(),
             (_, None) => {
@@ -499,6 +510,8 @@ impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut event = f.debug_struct("Event");
         event.field("flags", &self.flags());
-        event.field("point", &self.point().ok()).finish()
+        let is_here = self.0.health.check_process().is_ok();
+        let point = is_here.then(|| self.place_of(self.state().read().point.as_ref()).ok());
+        event.field("point", &point.flatten()).finish()
     }
 }

@@ -116,7 +116,8 @@ impl Appender {
         after.iter().try_for_each(
             #[inline(always)]
             |event| self.wait_for(event),
-        )
+        )?;
+        self.host.flush_if_watched(&mut self.tiles.first.output)
     }
 
     /// Writes `work` and its signal, and releases the append. Returns its last section.

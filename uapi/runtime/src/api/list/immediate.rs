@@ -65,6 +65,10 @@ impl Context {
 
 impl Drop for List {
     fn drop(&mut self) {
+        // The program may know by other means that the work is done, and free its memory next.
+        if !self.identity.space.health.is_forked() {
+            self.identity.context.write_back().flush();
+        }
         // SAFETY: the field is not used again.
         unsafe { ManuallyDrop::take(&mut self.route) }.leave(&self.identity);
     }
