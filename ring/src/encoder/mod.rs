@@ -145,11 +145,20 @@ impl Encoder {
         }
     }
 
+    /// The most that [`Self::signal_after_post_sync`] writes.
+    pub const SIGNAL_AFTER_POST_SYNC_DWORDS: usize = 11;
+
     /// [`Self::signal`] right after a [launch](Self::launch) whose post-sync has released all that
-    /// was written. Intel's runtime has no fence there either (`addBarrierWithPostSyncOperation`).
+    /// was written.
     #[inline(always)]
     pub fn signal_after_post_sync(&self, batch: &mut Batch, to: GpuAddress, value: u64) {
-        batch.push(STALL_AND_FLUSH_L1.encode(Write::Value(to.into(), value)));
+        if self.rules.release != Release::Fence {
+            return batch.push(STALL_AND_FLUSH_L1.encode(Write::Value(to.into(), value)));
+        }
+        // A barrier's own write would need a fence after it (`addBarrierWithPostSyncOperation`), and
+        // a store needs none (`appendSignalInOrderDependencyCounter`).
+        batch.push(STALL_AND_FLUSH_L1.encode(Write::Nothing));
+        self.store(batch, to, value);
     }
 
     /// Raises the engine's user interrupt. After [`Self::signal`], the value is there first.

@@ -7,7 +7,8 @@
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use super::Encoder;
-use crate::command::{self, Register, high, low};
+use super::rules::Release;
+use crate::command::{self, Compare, Register, high, low};
 use crate::{Batch, EngineClass, GpuAddress};
 
 // intel/compute-runtime `helpers/register_offsets.h`.
@@ -61,6 +62,15 @@ impl Encoder {
             ]
             .as_flattened(),
         );
+    }
+
+    /// Makes later writes reach the host after the [stamp](Self::stamp) in `slot`. Where that would
+    /// take a fence, Intel's runtime reads the time back instead (`appendWaitOnSingleEvent`).
+    #[inline(always)]
+    pub fn finish_stamp(&self, batch: &mut Batch, slot: GpuAddress) {
+        if self.rules.release == Release::Fence {
+            self.wait(batch, slot + 4, Compare::NotEqual, UNWRITTEN);
+        }
     }
 }
 

@@ -44,7 +44,7 @@ fn main() -> Outcome {
     Ok(())
 }
 
-/// A card whose owner leaves it alone, so that each register access is the measured thread's.
+/// A card whose owner parks no ring, so that no append has to wake one.
 fn quiet_rig() -> Outcome<Rig> {
     Rig::with("b580", |options, _| {
         (options.card.park_delay, options.card.watchdog) = (None, None)
@@ -92,10 +92,7 @@ fn median(samples: impl Iterator<Item = Outcome<f64>>) -> Outcome<f64> {
 fn warm() -> Outcome {
     let rig = quiet_rig()?;
     probes::watch_system_calls()?;
-    let registers = || {
-        let counters = rig.model().counters();
-        counters.register_reads + counters.register_writes
-    };
+    let registers = tilewright_control::model::Plugged::register_accesses_of_thread;
     println!(
         "{:34}   runs  system calls  registers  allocations      ns",
         "operation"

@@ -51,16 +51,23 @@ fn groups_of_any_shape_know_their_place() -> Outcome {
 fn illegal_group_sizes_are_refused_and_suggested_ones_are_not() -> Outcome {
     each_card(|rig| {
         let mut kernel = rig.module(PAYLOAD)?.kernel("locate")?;
-        for size in [
-            [0, 0, 0],
-            [1, 0, 1],
-            [kernel.max_group_size() + 1, 1, 1],
-            [1 << 16, 1 << 16, 1],
-        ] {
-            assert_eq!(
-                kind(kernel.set_group_size(size)),
-                ErrorKind::InvalidGroupSize
-            );
+        let most = kernel.max_group_size();
+        // The hardware makes the local IDs of the first, and the payload has those of the second.
+        for legal in [[4, 1, 1], [3, 1, 1]] {
+            kernel.set_group_size(legal)?;
+            for size in [
+                [0, 0, 0],
+                [1, 0, 1],
+                [0, 5000, 1],
+                [most + 1, 1, 1],
+                [1 << 16, 1 << 16, 1],
+            ] {
+                assert_eq!(
+                    kind(kernel.set_group_size(size)),
+                    ErrorKind::InvalidGroupSize
+                );
+            }
+            assert_eq!(kernel.group_size(), legal);
         }
         assert_eq!(kernel.suggest_group_size([1920, 1080, 1]), [192, 1, 1]);
         assert_eq!(kernel.suggest_group_size([1009, 6, 0]), [1, 6, 1]);

@@ -110,7 +110,16 @@ fn log(line: &str) {
 /// taken.
 pub struct Plugged(Arc<Slot>);
 
+thread_local! {
+    static REGISTER_ACCESSES: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+}
+
 impl Plugged {
+    /// How many registers of any model this thread has read or written.
+    pub fn register_accesses_of_thread() -> u64 {
+        REGISTER_ACCESSES.get()
+    }
+
     /// Powers on a model such as `b580+seed=3`.
     pub fn new(specification: &str) -> Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
@@ -236,12 +245,14 @@ impl Bus for ModelBus {
     }
 
     fn read_register(&self, offset: u32) -> hal::Result<u32> {
+        REGISTER_ACCESSES.set(REGISTER_ACCESSES.get() + 1);
         let mut word = [0; 4];
         self.access(|card| card.read(ModelBar::Registers, offset.into(), &mut word))?;
         Ok(u32::from_le_bytes(word))
     }
 
     fn write_register(&self, offset: u32, value: u32) -> hal::Result<()> {
+        REGISTER_ACCESSES.set(REGISTER_ACCESSES.get() + 1);
         self.access(|card| card.write(ModelBar::Registers, offset.into(), &value.to_le_bytes()))
     }
 

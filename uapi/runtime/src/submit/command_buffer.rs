@@ -17,7 +17,7 @@ use crate::vm::{Allocation, ListBit, Mark, Place, Reach, RingLog, RingRegistrati
 
 /// Always left free, so that ending a section or a chunk cannot fail.
 const RESERVED_DWORDS: usize =
-    Encoder::ORDER_DWORDS + Encoder::AWAIT_SECTION_DWORDS + Encoder::JUMP_DWORDS;
+    Encoder::SIGNAL_AFTER_POST_SYNC_DWORDS + Encoder::AWAIT_SECTION_DWORDS + Encoder::JUMP_DWORDS;
 
 /// Where the commands of a ring or a recording go.
 pub(crate) struct CommandBuffer {

@@ -180,7 +180,10 @@ impl CommandBuffer {
     pub fn signal_after_post_sync(&mut self, word: GpuAddress, value: u64) {
         let (encoder, is_drained) = (self.encoder(), self.is_drained());
         // SAFETY: the room for the kernel was reserved along with this.
-        let batch = unsafe { self.cursor().assume_room(Encoder::ORDER_DWORDS) };
+        let batch = unsafe {
+            self.cursor()
+                .assume_room(Encoder::SIGNAL_AFTER_POST_SYNC_DWORDS)
+        };
         if is_drained {
             return encoder.store(batch, word, value);
         }
@@ -189,14 +192,22 @@ impl CommandBuffer {
     }
 
     /// [`Self::timestamp`] to a [`StampSlot`](tilewright_ring::StampSlot), which takes no stall
-    /// right after another.
+    /// right after another. If it `is_last`, the host sees it before what is written next.
     #[inline(always)]
-    pub fn stamp(&mut self, slot: GpuAddress) -> Result<()> {
+    pub fn stamp(&mut self, slot: GpuAddress, is_last: bool) -> Result<()> {
         if self.encoder().class() != EngineClass::Compute {
             return self.timestamp(slot);
         }
         self.barrier()?;
-        self.emit(|encoder, batch| encoder.stamp(batch, slot))
+        self.emit(
+            #[inline(always)]
+            |encoder, batch| {
+                encoder.stamp(batch, slot);
+                if is_last {
+                    encoder.finish_stamp(batch, slot);
+                }
+            },
+        )
     }
 
     /// Writes the time when all earlier work is done.

@@ -203,7 +203,7 @@ impl Appender {
         let ring = &mut self.tiles.first.output;
         let stamp = self.stamps.take(ring, has_start)?;
         if has_start {
-            ring.commands.stamp(stamp.start_address())?;
+            ring.commands.stamp(stamp.start_address(), false)?;
         }
         Ok(stamp)
     }

@@ -95,7 +95,7 @@ pub(super) fn signal_in_full(
         false => commands.after_all(|encoder, batch| encoder.release(batch)),
     }?;
     if let Some(stamp) = stamp {
-        commands.stamp(stamp.end_address())?;
+        commands.stamp(stamp.end_address(), true)?;
     }
     if !matches!(event.kind(), EventKind::CounterBased) {
         write_word(commands, event)?;

@@ -26,9 +26,9 @@ pub(crate) struct HeapLayout {
 }
 
 /// The group sizes that leave a payload's layout as it is, with the present kind of local IDs.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Resizing {
-    /// The most work-items. Zero if no size does.
+    /// The most work-items.
     items: u32,
     /// The bits that each side, less one, may not have.
     beyond: [u32; 3],
@@ -40,6 +40,15 @@ pub(super) struct Resizing {
 }
 
 impl Resizing {
+    /// Allows no size.
+    pub(super) const NONE: Self = Self {
+        items: 0,
+        beyond: [u32::MAX; 3],
+        counted: 0,
+        words: [0; 2],
+        is_in_payload: false,
+    };
+
     /// For a kernel whose local IDs come from the hardware, as far as [`walker_can_count`].
     fn new(layout: &KernelLayout, most_items: u32) -> Option<Self> {
         let words = match layout.group_size_at[..] {
@@ -121,7 +130,7 @@ impl KernelState {
         self.needs = Needs::of(layout, items);
         let resizing = Resizing::new(layout, self.max_group_size());
         self.resizing =
-            (resizing.filter(|_| hardware_generates_ids(layout, size))).unwrap_or_default();
+            (resizing.filter(|_| hardware_generates_ids(layout, size))).unwrap_or(Resizing::NONE);
         let threads = items.div_ceil(layout.simd) as usize;
         let ids = LocalIds::in_payload(&self.code, size);
         let blocks = shared_blocks + threads * ids.thread_bytes / size_of::<Block>();

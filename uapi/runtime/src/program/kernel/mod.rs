@@ -148,7 +148,7 @@ impl KernelState {
             uses_launch_memory: layout.private_memory > 0
                 || layout.uses_sync_buffer
                 || layout.prints,
-            resizing: Resizing::default(),
+            resizing: Resizing::NONE,
             group_size: [0; 3],
             global_offset: [0; 3],
             local_memory: layout.static_local_memory,
