@@ -174,6 +174,46 @@ fn check_arrival(
 }
 
 #[test]
+fn they_arrive_before_later_work_writes_a_buffer_that_the_program_polls() -> Outcome {
+    let rig = &Rig::new("b580")?;
+    let (from, done) = (in_vram(rig, &pattern(1, 64))?, rig.context.event());
+    let gate = rig.context.resettable_event(EventFlags::empty())?;
+    for way in ["same list", "wait", "recorded wait", "earlier wait"] {
+        let (word, to) = (rig.context.host_buffer(8)?, on_heap(vec![0; 64]));
+        let increment = rig.probe("increment", &word)?;
+        let (mut list, mut other) = (rig.compute_list()?, rig.list_with_own_ring()?);
+        word.all().write(&0_u64)?;
+        // Both lists are then ready for the kernel, and would launch it with no further look.
+        for list in [&mut list, &mut other] {
+            list.copy_any(to.clone(), &rig.zeros(16)?, Order::NONE)?;
+            run(list, &increment, Order::NONE)?;
+            assert_finishes(list);
+        }
+        let start = rig.block(&mut list)?;
+        let signal = if way == "earlier wait" { &gate } else { &done };
+        if way == "earlier wait" {
+            run(&mut other, &increment, Order::after(&[&gate]))?;
+        }
+        list.copy_any(to.clone(), &from, Order::signal(signal))?;
+        match way {
+            "same list" => run(&mut list, &increment, Order::NONE)?,
+            "wait" => run(&mut other, &increment, Order::after(&[&done]))?,
+            "recorded wait" => {
+                let mut recorder = rig.recorder(ListOptions::compute())?;
+                run(&mut recorder, &increment, Order::after(&[&done]))?;
+                other.execute(&recorder.finish()?, Order::NONE)?;
+            }
+            _ => {}
+        }
+        let address = word.as_ptr() as u64;
+        start.host_signal()?;
+        poll(address, 3)?;
+        assert_eq!(contents(&to)?, pattern(1, 64), "{way}");
+    }
+    Ok(())
+}
+
+#[test]
 fn they_arrive_before_a_point_that_the_program_polls() -> Outcome {
     let rig = Rig::new("b580")?;
     check_arrival(&rig, |list, start| {

@@ -141,20 +141,24 @@ impl HostChannel {
         ring.commands.wait_for(worker.done(), job)
     }
 
-    /// Holds the ring's later work until a flush, while write-back
-    /// [asks for that](WriteBack::holds_up_appends).
+    /// Holds the ring's later work until the pending copies that come before it are written.
     #[inline(always)]
-    pub fn flush_if_watched(&mut self, ring: &mut Ring) -> Result<()> {
-        match self.write_back.holds_up_appends() {
+    pub fn await_copies(&mut self, ring: &mut Ring) -> Result<()> {
+        match self.write_back.has_unfinished_copies() {
             false => Ok(()),
             true => self.flush_in_order(ring),
         }
     }
 
-    /// The worker flushes before each job.
+    /// The worker flushes before each job. This is whole in itself, so the append under way can
+    /// still be taken back.
     #[cold]
     fn flush_in_order(&mut self, ring: &mut Ring) -> Result<()> {
-        self.call(ring, Action::Call(Arc::new(|_| Ok(()))))
+        let was_partial = ring.is_append_partial;
+        self.call(ring, Action::Call(Arc::new(|_| Ok(()))))?;
+        ring.release_part(false)?;
+        ring.is_append_partial = was_partial;
+        Ok(())
     }
 
     #[inline]
@@ -186,7 +190,10 @@ impl HostChannel {
         if !(1..=SMALL_COPY).contains(&to.size()) {
             Ok(None)
         } else if to.memory().is_none() {
-            (self.writes(engine.ring())?).try_defer_copy(engine, to, from.address(), post_sync)
+            // Work may already be waiting for an event with a word of its own.
+            let is_deferred = post_sync == engine.ring().post_sync()
+                && (self.writes(engine.ring())?).try_defer_copy(engine, to, from.address())?;
+            Ok(is_deferred.then_some(true))
         } else if from.memory().is_none() && self.is_at_its_turn(engine.ring()) {
             self.write_back.flush();
             let has_signalled = staging.upload_piece(engine, to.address(), from, post_sync)?;

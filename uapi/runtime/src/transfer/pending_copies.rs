@@ -40,10 +40,8 @@ impl PendingCopies {
         self.0.fetch_or(WATCHED, Ordering::SeqCst) & COUNT != 0
     }
 
-    /// Whether the context is watched, and some are left from before.
     #[inline(always)]
-    pub fn are_left_over(&self) -> bool {
-        let state = self.0.load(Ordering::Acquire);
-        state & WATCHED != 0 && state & COUNT != 0
+    pub fn is_empty(&self) -> bool {
+        self.0.load(Ordering::Acquire) & COUNT == 0
     }
 }

@@ -4,7 +4,8 @@
 //! The GPU writes each into a pinned slot, and goes on. Before any call reports that any work is
 //! done, and before any host operation, the host *flushes* all whose sections are done, since that
 //! work may have waited for them. The monitor thread flushes too, for a program that watches its
-//! memory and makes no call.
+//! memory and makes no call. Work that follows a pending copy waits for a flush, since the program
+//! may watch what that work writes.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -328,18 +329,20 @@ impl WriteBack {
 
     /// Call this before the program can see an event complete with no call. From now on lists wait
     /// until their copies are written. Returns whether some are pending from before.
-    pub fn start_watching(&self) -> bool {
+    fn start_watching(&self) -> bool {
         if !self.health.is_forked() {
             self.flush();
         }
         self.copies.start_watching()
     }
 
-    /// Whether copies from before [`Self::start_watching`] are pending. Each append then waits for a
-    /// flush, since it may come after one of them and signal a watched event.
+    /// Whether copies are pending that no flush can write yet.
     #[inline(always)]
-    pub fn holds_up_appends(&self) -> bool {
-        self.copies.are_left_over()
+    pub fn has_unfinished_copies(&self) -> bool {
+        !self.copies.is_empty() && {
+            self.flush();
+            !self.copies.is_empty()
+        }
     }
 
     /// The counter through which another context is to see `value` of `counter`.
@@ -447,18 +450,17 @@ impl PendingWrites {
     }
 
     /// Has `engine` stage the bytes at `from`, for a later flush to the pageable bytes `to`, of
-    /// which there are some. Returns whether that writes `post_sync`'s value; or none, with nothing
-    /// done, if the list must wait for this write instead.
+    /// which there are some, and write the open section's value. Returns false, and does nothing, if
+    /// the list must wait for this write instead.
     #[inline]
     pub fn try_defer_copy(
         &mut self,
         engine: &mut impl CopyEngine,
         to: &Bytes<&Memory>,
         from: GpuAddress,
-        post_sync: PostSync,
-    ) -> Result<Option<bool>> {
+    ) -> Result<bool> {
         let Some((queue, index)) = self.next_entry() else {
-            return Ok(None);
+            return Ok(false);
         };
         let (bytes, room) = (to.size(), room_for(to.size()));
         let position = match self.staged_head % STAGED_BYTES + room <= STAGED_BYTES {
@@ -469,7 +471,7 @@ impl PendingWrites {
         if position + room - queue.staged_tail.load(Ordering::Acquire) > STAGED_BYTES
             || !copies.try_add(queue.clock)
         {
-            return Ok(None);
+            return Ok(false);
         }
         (queue.stage(engine, index, position, from, bytes)).inspect_err(|_| copies.remove(1))?;
         let ring = engine.ring();
@@ -477,11 +479,7 @@ impl PendingWrites {
         self.push(queue, index, ring, to.address(), bytes);
         self.staged_head = position + room;
         ring.is_append_partial = true;
-        // As with a timestamp, it must be due before any event's own word is written.
-        match post_sync == ring.post_sync() {
-            true => Ok(Some(true)),
-            false => ring.release_part(true).map(|_| Some(false)),
-        }
+        Ok(true)
     }
 }
 

@@ -178,7 +178,6 @@ impl Context {
                 "this card has no atomics on host memory; put the aggregated word in a device buffer"
             );
             read_from(&mut user_word, word);
-            self.write_back().start_watching();
         }
         let kind = EventKind::Aggregated {
             word: user_word,

@@ -170,10 +170,6 @@ impl Event {
             health: OfContext(context.health().into()),
             key: match kind {
                 EventKind::Aggregated { .. } => EventKey::NONE,
-                // It may be a shared one, and a warm launch would not wait for the write-back.
-                EventKind::Resettable(_) if context.write_back().holds_up_appends() => {
-                    EventKey::NONE
-                }
                 _ => EventKey::new(context, flags, matches!(kind, EventKind::Resettable(_))),
             },
             write_back: OfContext(context.write_back().as_ref().into()),

@@ -24,6 +24,10 @@ pub(super) struct Appender {
     pub host: HostChannel,
     offload: Offload,
     stamps: StampSupply,
+    /// Whether its last work is a copy that was left to write-back.
+    ends_with_deferred_copy: bool,
+    /// Whether it does not, and has one tile. One look then tells a launch of both.
+    pub launches_at_once: bool,
     /// Last, since the context's end waits for the threads that the fields above release.
     pub identity: Identity,
 }
@@ -51,6 +55,8 @@ impl Appender {
             Ok(TileEncoder::new(ring, launcher))
         }))?;
         Ok(Self {
+            ends_with_deferred_copy: false,
+            launches_at_once: tiles.secondary.is_empty(),
             tiles,
             staging: Staging::default(),
             host: context.host_channel(),
@@ -81,7 +87,8 @@ impl Appender {
     /// Appends a wait for a list's work in the ring that it has left. Returns its section.
     pub fn follow(&mut self, counter: &Counter, value: u64) -> Result<u64> {
         self.append(Order::NONE, |to, _| {
-            to.ring().commands.wait_for(counter, value).map(|()| false)
+            to.ring().commands.wait_for(counter, value)?;
+            to.await_copies().map(|()| false)
         })
     }
 
@@ -96,7 +103,7 @@ impl Appender {
         self.attempt(
             #[inline(always)]
             |to| {
-                to.begin(order.after)?;
+                to.begin(order.after, order.is_download)?;
                 to.finish(order.signal, order.is_tag, |_| false, work)
             },
         )
@@ -110,14 +117,30 @@ impl Appender {
 
     /// Starts an append with its waits.
     #[inline(always)]
-    pub fn begin(&mut self, after: &[&Event]) -> Result<()> {
+    pub fn begin(&mut self, after: &[&Event], is_download: bool) -> Result<()> {
         self.ring().is_append_partial = false;
         self.ring().backlog().check_room()?;
+        if self.ends_with_deferred_copy && !is_download {
+            self.await_copies()?;
+        }
         after.iter().try_for_each(
             #[inline(always)]
             |event| self.wait_for(event),
-        )?;
-        self.host.flush_if_watched(&mut self.tiles.first.output)
+        )
+    }
+
+    /// Holds later work until the deferred copies before it have arrived.
+    #[inline]
+    fn await_copies(&mut self) -> Result<()> {
+        self.host.await_copies(&mut self.tiles.first.output)?;
+        self.note_deferred_copy(false);
+        Ok(())
+    }
+
+    #[inline]
+    fn note_deferred_copy(&mut self, is_last: bool) {
+        self.ends_with_deferred_copy = is_last;
+        self.launches_at_once = !is_last && self.tiles.secondary.is_empty();
     }
 
     /// Writes `work` and its signal, and releases the append. Returns its last section.
@@ -246,10 +269,10 @@ impl Appender {
     pub fn wait_for_point(&mut self, point: &Point) -> Result<()> {
         self.identity.check_point(point)?;
         let (ring, card) = (&mut self.tiles.first.output, self.identity.member.vram.card);
-        match point.for_ring(&ring.counter, card)? {
-            Some(awaited) => ring.commands.wait_on(awaited),
-            None => Ok(()),
+        if let Some(awaited) = point.for_ring(&ring.counter, card)? {
+            ring.commands.wait_on(awaited)?;
         }
+        self.host.await_copies(ring)
     }
 }
 
@@ -309,7 +332,12 @@ impl Target for Appender {
         sides: [&Bytes<&Memory>; 2],
         post_sync: PostSync,
     ) -> Result<Option<bool>> {
-        (self.host).try_small_copy(&mut self.tiles.first, &mut self.staging, sides, post_sync)
+        let (engine, staging) = (&mut self.tiles.first, &mut self.staging);
+        let outcome = (self.host).try_small_copy(engine, staging, sides, post_sync)?;
+        if outcome.is_some() && sides[0].memory().is_none() {
+            self.note_deferred_copy(true);
+        }
+        Ok(outcome)
     }
 
     #[inline]

@@ -93,7 +93,7 @@ impl List {
             #[inline(always)]
             || self.route.enter_here(),
         )??;
-        let is_ready = likely(appender.tiles.secondary.is_empty())
+        let is_ready = likely(appender.launches_at_once)
             && likely(!appender.ring().backlog().is_at_limit())
             && appender.tiles.first.is_ready(kernel);
         if !is_ready {
@@ -139,7 +139,7 @@ impl List {
         self.identity.check_order(order)?;
         let mut appender = self.route.enter(&self.identity, after)?;
         appender.attempt(|to| {
-            to.begin(after)?;
+            to.begin(after, false)?;
             to.tiles.first.get_ready(kernel)
         })?;
         Ok(Some(appender))

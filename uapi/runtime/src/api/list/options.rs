@@ -112,6 +112,8 @@ pub struct Order<'a> {
     pub(super) signal: Option<&'a Event>,
     /// Whether the signal is a profiling tag: any list may place one, and it has no start.
     pub(super) is_tag: bool,
+    /// Whether the work is a copy to pageable memory, which write-back orders after earlier ones.
+    pub(super) is_download: bool,
 }
 
 impl<'a> Order<'a> {
@@ -125,6 +127,7 @@ impl<'a> Order<'a> {
             after: events,
             signal,
             is_tag: false,
+            is_download: false,
         }
     }
 

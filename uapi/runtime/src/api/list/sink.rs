@@ -176,6 +176,10 @@ impl Sink<'_> {
             InvalidArgument,
             "a copy's source and target overlap"
         );
+        let order = Order {
+            is_download: to.memory().is_none(),
+            ..order
+        };
         self.append_inline(&Command::Copy { to, from }, order)
     }
 
