@@ -60,10 +60,17 @@ pub const PREDICATE_RESULT: u32 = 0x418;
 const FORCE_TO_NONPRIV: u32 = 0x4d0;
 pub const DISPATCH_DIM_X: u32 = 0x500;
 const CS_CHICKEN1: u32 = 0x580;
+/// An image restores the stack of batches by writing this again and again (xe `xe_lrc.c`).
+pub const BB_STACK_WRITE_PORT: u32 = 0x588;
 pub const GPR: u32 = 0x600;
 
 const WHITELIST_SLOTS: u32 = 12;
 const MODE_IDLE: u32 = 1 << 9;
+/// The bit of `MI_MODE` that halts the engine.
+pub const STOP_RING: u32 = 8;
+/// The bit of `MI_MODE` that lets batches nest. It belongs to the context, and from DG2 on a reset
+/// sets it (i915 `intel_workarounds.c`, `fakewa_disable_nestedbb_mode`).
+pub const NESTED_BATCHES: u32 = 12;
 /// The bit of `INSTPM` in which the model keeps the pre-parser's state across a context switch.
 pub const PREPARSER_DISABLED: u32 = 15;
 
@@ -115,6 +122,8 @@ pub(crate) struct Registers {
     values: Box<[u32; EngineId::MMIO_BYTES as usize / 4]>,
     /// While a context is loaded: the tick at which its timestamp had the stored value.
     running_since: Option<u64>,
+    /// The last two dwords written to `BB_STACK_WRITE_PORT`, the earlier in the low half.
+    pub batch_stack: u64,
 }
 
 impl Registers {
@@ -123,6 +132,7 @@ impl Registers {
             engine,
             values: Box::new([0; _]),
             running_since: None,
+            batch_stack: 0,
         };
         // Class numbers: Linux xe `xe_hw_engine_types.h`.
         let class = match engine.class {
@@ -133,6 +143,7 @@ impl Registers {
         file.set(ENGINE_ID, u32::from(engine.instance) << 4 | class);
         // xe's `adjust_idledly` wants this wait to be longer than the idle delay.
         file.set(PWRCTX_MAXCNT, 0x40);
+        file.set(MI_MODE, 1 << NESTED_BATCHES);
         file
     }
 
@@ -163,10 +174,11 @@ impl Registers {
 
     /// The value that, written back, restores the register.
     pub fn saved(&self, register: u32) -> u32 {
-        let mask = if MASKED.contains(&register) {
-            0xffff_0000
-        } else {
-            0
+        let mask = match register {
+            // An Arc Pro B70 saves 0xfeff1000 (xe's core dump in steveseguin/b70-optimization-lab).
+            MI_MODE => 0xffff_0000 & !(1 << (16 + STOP_RING)),
+            _ if MASKED.contains(&register) => 0xffff_0000,
+            _ => 0,
         };
         self.get(register) | mask
     }
@@ -197,8 +209,12 @@ impl Registers {
             self.stop_context_clock(ticks);
             self.start_context_clock(ticks);
         }
-        if register != ENGINE_ID {
-            self.set(register, value);
+        match register {
+            ENGINE_ID => {}
+            BB_STACK_WRITE_PORT => {
+                self.batch_stack = self.batch_stack >> 32 | u64::from(value) << 32
+            }
+            _ => self.set(register, value),
         }
         Ok(())
     }

@@ -43,6 +43,10 @@ const BATCH_REGISTERS: [[u32; 3]; 2] = [
     [reg::SBB_ADDR, reg::SBB_ADDR_UDW, reg::SBB_STATE],
 ];
 const BATCH_IN_PPGTT: u32 = 5;
+/// The third level is saved through `BB_STACK_WRITE_PORT`. No source says what a card writes there,
+/// so the model writes the address with these two flags.
+const STACKED_VALID: u64 = 1;
+const STACKED_IN_PPGTT: u64 = 2;
 
 const LOAD_REGISTER_IMM: u32 = 0x22 << 23;
 const ENGINE_RELATIVE: u32 = 19;
@@ -87,6 +91,7 @@ impl Streamer {
         ] {
             file.set(register, 0);
         }
+        file.batch_stack = 0;
         file.set(reg::CURRENT_LRCA, status_page as u32 | 1);
         let loaded = self.restore_fixed_part(port)?;
 
@@ -280,6 +285,12 @@ impl Streamer {
                 value: file.get_pair(low, high) & !3,
             });
         }
+        if self.batches.len() == BATCH_REGISTERS.len() && file.batch_stack & STACKED_VALID != 0 {
+            self.batches.push(Address {
+                global: file.batch_stack & STACKED_IN_PPGTT == 0,
+                value: file.batch_stack & !3,
+            });
+        }
         self.prefetcher = Prefetcher::default();
         self.prefetcher.preparser_disabled = file.get(reg::INSTPM).bit(reg::PREPARSER_DISABLED);
         self.arbitration = true;
@@ -361,13 +372,18 @@ impl Streamer {
         let client = CLIENT_REGISTERS
             .iter()
             .flat_map(|&(first, count)| (first..first + count * 4).step_by(4));
-        let own: Vec<u32> = client.chain(BATCH_REGISTERS[1]).collect();
+        let third = self.batches.get(BATCH_REGISTERS.len()).map_or(0, |at| {
+            at.value | STACKED_VALID | if at.global { 0 } else { STACKED_IN_PPGTT }
+        });
+        let own: Vec<[u32; 2]> = client
+            .chain(BATCH_REGISTERS[1])
+            .chain([reg::MI_MODE])
+            .map(|register| [register, file.saved(register)])
+            .chain([third, third >> 32].map(|half| [reg::BB_STACK_WRITE_PORT, half as u32]))
+            .collect();
         let mut state = vec![0; ENGINE_STATE - FIXED_DWORDS];
         state.push(LOAD_REGISTER_IMM | 1 << ENGINE_RELATIVE | (own.len() as u32 * 2 - 1));
-        state.extend(
-            own.iter()
-                .flat_map(|&register| [register, file.saved(register)]),
-        );
+        state.extend(own.as_flattened());
         state.extend(self.pipeline.saved().chain([END_OF_CONTEXT]));
         let bytes: Vec<u8> = state.iter().flat_map(|dword| dword.to_le_bytes()).collect();
 
@@ -398,7 +414,7 @@ impl Streamer {
 fn check_enabled(port: &mut Port) -> Result<()> {
     let missing = if !port.registers().get(reg::GFX_MODE).bit(3) {
         "legacy mode has not been disabled in GFX_MODE"
-    } else if port.registers().get(reg::MI_MODE).bit(8) {
+    } else if port.registers().get(reg::MI_MODE).bit(reg::STOP_RING) {
         "STOP_RING is set in MI_MODE"
     } else if port.engine.class == EngineClass::Compute && !port.card.read_register(RCU_MODE).bit(0)
     {

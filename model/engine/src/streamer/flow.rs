@@ -6,6 +6,9 @@ use crate::memory::Address;
 use crate::port::{Port, Result, hang};
 use crate::{Mistake, registers as reg};
 
+/// How deep batches can nest.
+const BATCH_LEVELS: usize = 3;
+
 /// The comparisons of `MI_SEMAPHORE_WAIT` and `MI_CONDITIONAL_BATCH_BUFFER_END`.
 pub(super) fn compare(first: u32, found: u32, given: u32) -> Result<bool> {
     Ok(match first.bits(12, 14) {
@@ -100,6 +103,25 @@ pub(super) fn predicate(port: &mut Port, first: u32) -> Result<()> {
     Ok(())
 }
 
+/// The level at which `MI_BATCH_BUFFER_START` goes on, where the ring is level 0.
+///
+/// With nesting, bit 22 tells a call from a jump. Without, it names the first or the second level
+/// (intel/media-driver `mhw_mi_hwcmd_xe_xpm.h`, `NESTED_LEVEL_BATCH_BUFFER` and
+/// `SECOND_LEVEL_BATCH_BUFFER`).
+fn level_after_jump(level: usize, nesting: bool, bit_22: bool) -> Result<usize> {
+    match (level, nesting, bit_22) {
+        (0, ..) | (_, false, false) => Ok(1),
+        (_, false, true) => Ok(2),
+        (_, true, false) => Ok(level),
+        (..BATCH_LEVELS, true, true) => Ok(level + 1),
+        (_, true, true) => hang(
+            Mistake::IllegalCommand,
+            "a third-level batch calls a fourth; while MI_MODE lets batches nest, only a jump \
+             with bit 22 clear stays at its level",
+        ),
+    }
+}
+
 impl Streamer {
     pub(super) fn batch_start(&mut self, port: &mut Port, dw: &[u32]) -> Result<Flow> {
         let value = if dw[0].bit(18) {
@@ -113,20 +135,14 @@ impl Streamer {
                 format!("the batch address {value:#x} is not aligned to 4 bytes"),
             );
         }
-        if dw[0].bit(22) && port.registers().get(reg::MI_MODE).bit(12) {
-            return hang(Mistake::NotImplemented, "three-level nesting of batches");
-        }
         // A client cannot leave its PPGTT: the card ignores the bit, and IGT relies on that.
         let to = Address {
             global: self.is_privileged() && !dw[0].bit(8),
             value,
         };
-        let deeper = match self.batches.len() {
-            0 => true,
-            1 => dw[0].bit(22),
-            _ => false,
-        };
-        Ok(Flow::Jump { to, deeper })
+        let nesting = port.registers().get(reg::MI_MODE).bit(reg::NESTED_BATCHES);
+        let level = level_after_jump(self.batches.len(), nesting, dw[0].bit(22))?;
+        Ok(Flow::Jump { to, level })
     }
 
     pub(super) fn batch_end(&self, levels: usize) -> Result<Flow> {

@@ -42,10 +42,10 @@ enum Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Flow {
     Next,
-    /// Go on at this address, in the same batch level or a new one.
+    /// Go on at this address, as the batch of this level, from 1. Deeper ones are forgotten.
     Jump {
         to: Address,
-        deeper: bool,
+        level: usize,
     },
     /// Leave this many batch levels.
     Return {
@@ -329,10 +329,8 @@ impl Streamer {
             None => self.ring.head = (self.ring.head + bytes) % self.ring.bytes,
         }
         match flow {
-            Flow::Jump { to, deeper } => {
-                if !deeper {
-                    self.batches.pop();
-                }
+            Flow::Jump { to, level } => {
+                self.batches.truncate(level - 1);
                 self.batches.push(to);
             }
             Flow::Return { levels } => self.batches.truncate(self.batches.len() - levels),

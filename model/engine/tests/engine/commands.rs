@@ -23,15 +23,6 @@ fn stores_and_interrupts_work_on_every_engine_of_every_card() {
 }
 
 #[test]
-fn a_second_level_batch_returns_and_may_chain() {
-    let mut rig = Rig::bmg();
-    let last = rig.batch(&[atomic(7, DATA, [100, 0])]);
-    let inner = rig.batch(&[atomic(7, DATA, [10, 0]), with(1 << 22, jump(last))]);
-    rig.finish(CCS, &[with(1 << 22, jump(inner)), atomic(7, DATA, [1, 0])]);
-    assert_eq!(rig.read(DATA), 111);
-}
-
-#[test]
 fn a_conditional_end_leaves_a_loop() {
     let mut rig = Rig::bmg();
     let while_not_five = [vec![0x1b20_5002, 5], split(DATA).into()].concat();

@@ -10,6 +10,7 @@ mod defects;
 mod encode;
 mod leftovers;
 mod mistakes;
+mod nesting;
 mod random;
 mod rig;
 mod translation;
