@@ -309,10 +309,10 @@ fn a_processs_waiting_lists_cost_its_work_under_a_tenth_and_then_go_on() -> Outc
 }
 
 #[test]
-fn a_recordings_wait_for_an_event_that_it_has_reset_costs_other_work_under_a_tenth() -> Outcome {
+fn a_recordings_wait_for_an_event_that_it_has_reset_takes_no_turns_from_other_work() -> Outcome {
     let shared = SharedCard::new("a770", &CardOptions::default())?;
     let process = shared.process(1, 0)?;
-    let alone = process.time_for_kernels(1, 10)?;
+    let alone = process.time_for_kernels(1, 100)?;
     let event = process.context.resettable_event(EventFlags::empty())?;
     let mut recorder = (process.context).recorder(&process.device, ListOptions::compute())?;
     recorder.barrier(Order::signal(&event))?;
@@ -320,8 +320,10 @@ fn a_recordings_wait_for_an_event_that_it_has_reset_costs_other_work_under_a_ten
     recorder.barrier(Order::after(&[&event]))?;
     let mut waiter = process.list()?;
     waiter.execute(&recorder.finish()?, Order::NONE)?;
-    let beside = process.time_for_kernels(10, 10)?;
-    assert!(beside < alone * 11 / 10, "{beside}, {alone} alone");
+    // A review finds a wait in a recording only while its ring is on the engine, so that takes a while.
+    let beside = process.time_for_kernels(100, 100)?;
+    // With every other turn it would take nearly twice as long.
+    assert!(beside < alone * 4 / 3, "{beside}, {alone} alone");
     event.host_signal()?;
     assert_finishes(&waiter);
     Ok(())
