@@ -157,8 +157,10 @@ impl Encoder {
         }
         // A barrier's own write would need a fence after it (`addBarrierWithPostSyncOperation`), and
         // a store needs none (`appendSignalInOrderDependencyCounter`).
-        batch.push(STALL_AND_FLUSH_L1.encode(Write::Nothing));
-        self.store(batch, to, value);
+        let words: &mut [u32; Self::SIGNAL_AFTER_POST_SYNC_DWORDS] =
+            batch.advance(Self::SIGNAL_AFTER_POST_SYNC_DWORDS);
+        words[6..].copy_from_slice(&command::store_qword(to.into(), value));
+        words[..6].copy_from_slice(&const { STALL_AND_FLUSH_L1.encode(Write::Nothing) });
     }
 
     /// Raises the engine's user interrupt. After [`Self::signal`], the value is there first.

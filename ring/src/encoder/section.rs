@@ -36,6 +36,8 @@ impl Encoder {
         if self.rules.stops_preparser {
             let [j0, j1, j2] = jump(9);
             batch.push([stop, w0, w1, w2, w3, w4, j0, j1, j2, resume]);
+            // Or the compiler shares stores between the two arms, which makes each longer.
+            std::hint::black_box(());
         } else {
             let [j0, j1, j2] = jump(8);
             batch.push([w0, w1, w2, w3, w4, j0, j1, j2]);

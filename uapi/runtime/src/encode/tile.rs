@@ -3,7 +3,7 @@
 use tilewright_ring::{Grid, PostSync};
 
 use super::launcher::Launcher;
-use crate::error::{ErrorKind, Result, likely};
+use crate::error::{ErrorKind, Result};
 use crate::program::KernelState;
 use crate::submit::{CommandBuffer, Ring, Transfer};
 use crate::transfer::CopyEngine;
@@ -59,15 +59,20 @@ impl<O: AsMut<CommandBuffer>> TileEncoder<O> {
         )
     }
 
+    pub fn runs_kernels(&self) -> bool {
+        self.launcher.is_some()
+    }
+
     /// Whether [`Self::get_ready`] has nothing to do.
+    ///
+    /// # Safety
+    ///
+    /// It must [run kernels](Self::runs_kernels).
     #[inline(always)]
-    pub fn is_ready(&mut self, kernel: &KernelState) -> bool {
-        let commands = self.output.as_mut();
-        likely(self.launcher.is_some())
-            && (self.launcher.as_ref()).is_some_and(
-                #[inline(always)]
-                |it| it.is_ready(commands, kernel),
-            )
+    pub unsafe fn is_ready(&mut self, kernel: &KernelState) -> bool {
+        // SAFETY: the caller's promise.
+        let launcher = unsafe { self.launcher.as_ref().unwrap_unchecked() };
+        launcher.is_ready(self.output.as_mut(), kernel)
     }
 
     /// Does all of a launch of `kernel` that can fail.

@@ -27,7 +27,7 @@ pub(super) struct Offer {
 impl Ring {
     /// Ends and releases a section that holds one launch and no wait. It may run beside those before
     /// and after it. `has_post_sync` tells whether its kernel releases its own writes.
-    pub fn release_overlapping(&mut self, has_post_sync: bool) -> Result<u64> {
+    pub fn release_overlapping(&mut self, has_post_sync: bool) -> Result<()> {
         let (section, word) = (self.section(), self.counter_word());
         let (list, released) = (self.commands.mark().list, self.released());
         let earlier =
@@ -57,6 +57,6 @@ impl Ring {
             // before the next append.
             unsafe { AtomicU32::from_ptr(word) }.store(shortcut.value, Ordering::Release);
         }
-        Ok(section)
+        Ok(())
     }
 }

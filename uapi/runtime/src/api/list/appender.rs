@@ -26,7 +26,7 @@ pub(super) struct Appender {
     stamps: StampSupply,
     /// Whether its last work is a copy that was left to write-back.
     ends_with_deferred_copy: bool,
-    /// Whether it does not, and has one tile. One look then tells a launch of both.
+    /// Whether it does not, and has one tile, which runs kernels. A launch needs only this look.
     pub launches_at_once: bool,
     /// Last, since the context's end waits for the threads that the fields above release.
     pub identity: Identity,
@@ -56,7 +56,7 @@ impl Appender {
         }))?;
         Ok(Self {
             ends_with_deferred_copy: false,
-            launches_at_once: tiles.secondary.is_empty(),
+            launches_at_once: is_one_compute_tile(&tiles),
             tiles,
             staging: Staging::default(),
             host: context.host_channel(),
@@ -106,7 +106,8 @@ impl Appender {
                 to.begin(order.after, order.is_download)?;
                 to.finish(order.signal, order.is_tag, |_| false, work)
             },
-        )
+        )?;
+        Ok(self.ring().released())
     }
 
     /// Takes back what `write` has written if it fails.
@@ -140,10 +141,10 @@ impl Appender {
     #[inline]
     fn note_deferred_copy(&mut self, is_last: bool) {
         self.ends_with_deferred_copy = is_last;
-        self.launches_at_once = !is_last && self.tiles.secondary.is_empty();
+        self.launches_at_once = !is_last && is_one_compute_tile(&self.tiles);
     }
 
-    /// Writes `work` and its signal, and releases the append. Returns its last section.
+    /// Writes `work` and its signal, and releases the append.
     ///
     /// The work is offered a post-sync, and says whether it writes that. `may_overlap` tells whether
     /// it is a kernel that the list's next need not wait for.
@@ -154,7 +155,7 @@ impl Appender {
         is_tag: bool,
         may_overlap: impl FnOnce(&Self) -> bool,
         work: impl FnOnce(&mut Self, PostSync) -> Result<bool>,
-    ) -> Result<u64> {
+    ) -> Result<()> {
         let event = match signal {
             Some(event) if !event.is_plain() => event,
             None if may_overlap(self) => {
@@ -170,7 +171,7 @@ impl Appender {
                 if let Some(event) = signal {
                     (event.state()).signal(&ring.counter, ring.counter_word(), ring.section());
                 }
-                return ring.release();
+                return ring.release().map(drop);
             }
         };
         let Some(flag) = flag_of(event) else {
@@ -186,7 +187,7 @@ impl Appender {
         }
         let ring = self.ring();
         (ring.commands).signal_after_post_sync(ring.counter_word(), ring.section());
-        ring.release()
+        ring.release().map(drop)
     }
 
     /// [`Self::finish`] with commands for each part of the signal.
@@ -196,7 +197,7 @@ impl Appender {
         event: &Event,
         is_tag: bool,
         work: impl FnOnce(&mut Self, PostSync) -> Result<bool>,
-    ) -> Result<u64> {
+    ) -> Result<()> {
         let stamp = match event.is_timed() {
             true => Some(self.stamp(!is_tag)?),
             false => None,
@@ -217,7 +218,7 @@ impl Appender {
         } else if let (Some(history), Some(stamp)) = (event.history(), stamp) {
             history.push(stamp);
         }
-        ring.release()
+        ring.release().map(drop)
     }
 
     /// Fresh storage for a stamp. If it `has_start`, that is taken now.
@@ -274,6 +275,10 @@ impl Appender {
         }
         self.host.await_copies(ring)
     }
+}
+
+fn is_one_compute_tile(tiles: &Tiles<Ring>) -> bool {
+    tiles.secondary.is_empty() && tiles.first.runs_kernels()
 }
 
 fn no_work(_: &mut Appender, _: PostSync) -> Result<bool> {

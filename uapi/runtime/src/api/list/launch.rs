@@ -48,7 +48,7 @@ impl List {
                 None => return Ok(()),
             }
         };
-        let section = appender.attempt(
+        appender.attempt(
             #[inline(always)]
             |to| {
                 to.finish(
@@ -70,6 +70,7 @@ impl List {
                 )
             },
         )?;
+        let section = appender.ring().released();
         drop(appender);
         self.route.note_end(section);
         Ok(())
@@ -95,7 +96,8 @@ impl List {
         )??;
         let is_ready = likely(appender.launches_at_once)
             && likely(!appender.ring().backlog().is_at_limit())
-            && appender.tiles.first.is_ready(kernel);
+            // SAFETY: the first look has shown that the tile runs kernels.
+            && unsafe { appender.tiles.first.is_ready(kernel) };
         if !is_ready {
             return None;
         }
