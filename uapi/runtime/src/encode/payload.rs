@@ -77,13 +77,17 @@ struct SharedWords {
 impl SharedWords {
     #[inline(always)]
     fn new(kernel: &KernelState, part: HeapPart, inline_data: &mut Block) -> Self {
-        let inline_words = kernel.inline_blocks * inline_data.len();
-        let in_heap = (part.0.as_ptr()).wrapping_add(kernel.heap_layout.payload_at);
         Self {
             inline: inline_data.as_mut_ptr(),
-            inline_words,
-            in_heap: in_heap.cast::<u32>().wrapping_sub(inline_words),
+            inline_words: kernel.inline_blocks * inline_data.len(),
+            in_heap: Self::start_in_heap(kernel, part),
         }
+    }
+
+    #[inline(always)]
+    fn start_in_heap(kernel: &KernelState, part: HeapPart) -> *mut u32 {
+        let payload = (part.0.as_ptr()).wrapping_add(kernel.heap_layout.payload_at);
+        (payload.cast::<Block>().wrapping_sub(kernel.inline_blocks)).cast()
     }
 
     /// # Safety
@@ -130,7 +134,7 @@ impl Launcher {
             unsafe { (part.0.add(end.get() as usize).cast::<[u32; 3]>().sub(1)).write(words) };
         }
         if kernel.has_more_than_grid {
-            if !self.write_surfaces(kernel, part, inline_data) {
+            if !(kernel.layout().has_usual_surfaces && self.write_surfaces(kernel, part)) {
                 self.write_any_surfaces(kernel, part, inline_data);
             }
             if kernel.layout().has_late_values() {
@@ -139,15 +143,11 @@ impl Launcher {
         }
     }
 
-    /// Returns whether that is all, as it is if every pointer is aligned and not null.
+    /// For a kernel with usual surfaces. Fails at a pointer that is null or not aligned: otherwise the
+    /// remainders are zero, as they are in the kernel's own payload.
     #[inline(never)]
-    fn write_surfaces(
-        &self,
-        kernel: &KernelState,
-        part: HeapPart,
-        inline_data: &mut Block,
-    ) -> bool {
-        let (layout, shared) = (kernel.layout(), SharedWords::new(kernel, part, inline_data));
+    fn write_surfaces(&self, kernel: &KernelState, part: HeapPart) -> bool {
+        let (layout, words) = (kernel.layout(), SharedWords::start_in_heap(kernel, part));
         let first = kernel.heap_layout.surface_at;
         // SAFETY: the part has room for each surface.
         let mut place = unsafe { part.0.add(first).cast::<SurfaceState>() };
@@ -164,19 +164,18 @@ impl Launcher {
             if start == 0 || !start.is_multiple_of(SURFACE_ALIGNMENT) {
                 return false;
             }
-            // SAFETY: as above, and the word is the layout's.
+            // SAFETY: as above, and the word is one of the layout's in the heap.
             unsafe {
                 place.write(self.buffer_surface.moved_to(GpuAddress(start)));
-                shared.write(word.word.into(), handle);
+                words.wrapping_add(word.word.into()).write(handle);
                 place = place.add(1);
             }
             handle += SurfaceState::BYTES as u32;
         }
-        // The remainders are zero in the kernel's own payload.
-        !layout.has_remainder_without_surface
+        true
     }
 
-    /// [`Self::write_surfaces`] for any pointers.
+    /// [`Self::write_surfaces`] for any kernel and any pointers.
     #[cold]
     fn write_any_surfaces(&self, kernel: &KernelState, part: HeapPart, inline_data: &mut Block) {
         let (layout, shared) = (kernel.layout(), SharedWords::new(kernel, part, inline_data));

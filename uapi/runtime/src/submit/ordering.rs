@@ -99,16 +99,25 @@ impl CommandBuffer {
             self.end_kernels();
             return self.record_wait(word, target as u32);
         }
-        self.wait_in_ring(word, target);
+        // SAFETY: the room was just made.
+        unsafe { self.wait_in_ring(word, target) };
         Ok(())
     }
 
-    /// [`Self::wait`] in a ring, where its commands are known to fit.
+    /// [`Self::wait`] in a ring.
+    ///
+    /// # Safety
+    ///
+    /// There must be room for [`Encoder::MAX_DWORDS`].
     #[inline(always)]
-    pub fn wait_in_ring(&mut self, word: GpuAddress, target: u64) {
+    pub unsafe fn wait_in_ring(&mut self, word: GpuAddress, target: u64) {
         self.note_wait();
         self.end_kernels();
-        (self.encoder()).wait(self.cursor(), word, Compare::AtLeast, target as u32);
+        let encoder = self.encoder();
+        // SAFETY: the caller's promise, less a barrier.
+        let batch =
+            unsafe { (self.cursor()).assume_room(Encoder::MAX_DWORDS - Encoder::ORDER_DWORDS) };
+        encoder.wait(batch, word, Compare::AtLeast, target as u32);
     }
 
     /// On a contended engine, the scheduler gives a ring that waits no turns. So no kernel may be

@@ -12,7 +12,7 @@ use crate::vm::{Allocation, Place, Space};
 /// A word of host memory that holds [`Self::CLEAR`] or [`Self::SET`].
 pub(crate) struct Flag {
     pub memory: Allocation,
-    offset: u64,
+    address: GpuAddress,
     /// An import is mapped only on the GPU. The host reads it through the card's owner, and writes
     /// it with a copy engine.
     is_imported: bool,
@@ -32,20 +32,25 @@ impl Flag {
     pub fn within(memory: Allocation, offset: u64, is_imported: bool) -> Self {
         assert!(offset.is_multiple_of(8) && offset + 8 <= memory.size());
         Self {
+            address: memory.address() + offset,
             memory,
-            offset,
             is_imported,
         }
     }
 
     #[inline]
     pub fn address(&self) -> GpuAddress {
-        self.memory.address() + self.offset
+        self.address
+    }
+
+    #[inline]
+    fn offset(&self) -> u64 {
+        self.address.0 - self.memory.address().0
     }
 
     /// None for an import.
     pub fn on_host(&self) -> Option<&AtomicU64> {
-        let word = self.memory.pointer().wrapping_add(self.offset as usize);
+        let word = self.memory.pointer().wrapping_add(self.offset() as usize);
         // SAFETY: it is aligned host memory, which the host only accesses atomically.
         (!self.is_imported).then(|| unsafe { AtomicU64::from_ptr(word.cast()) })
     }
@@ -56,7 +61,7 @@ impl Flag {
         }
         let word = ImportedWord {
             memory: self.memory.name_on(0),
-            offset: self.offset,
+            offset: self.offset(),
             target: Self::SET,
         };
         let health = &self.memory.space().health;

@@ -5,7 +5,7 @@
 //! do. The second is then straight-line stores, whatever the kernel and the event.
 
 use tilewright_fork::sync::MutexGuard;
-use tilewright_ring::{Encoder, PostSync};
+use tilewright_ring::PostSync;
 
 use super::appender::Appender;
 use super::immediate::List;
@@ -112,8 +112,7 @@ impl List {
         {
             flag.memory.mark_used_by(ring.commands.mark());
             // SAFETY: being ready includes the room.
-            unsafe { ring.commands.cursor().assume_room(Encoder::MAX_DWORDS) };
-            ring.commands.wait_in_ring(flag.address(), Flag::SET);
+            unsafe { ring.commands.wait_in_ring(flag.address(), Flag::SET) };
             return Some(appender);
         }
         // An event of this ring is of this context, and its work comes first anyway.

@@ -195,7 +195,8 @@ pub(crate) struct KernelLayout {
     pub surface_handles: Vec<SurfaceWord>,
     /// Each has the bytes from a surface's aligned start to the pointer.
     pub surface_remainders: Vec<SurfaceWord>,
-    pub has_remainder_without_surface: bool,
+    /// Whether each handle lies in the heap, and each remainder is of a surface.
+    pub has_usual_surfaces: bool,
     pub implicit: Option<ImplicitArguments>,
     pub simd: u32,
     pub local_id_dimensions: u32,
@@ -332,7 +333,9 @@ impl KernelLayout {
         let has_surface = |it: &SurfaceWord| {
             (layout.surface_handles.iter()).any(|handle| handle.segment == it.segment)
         };
-        layout.has_remainder_without_surface = !layout.surface_remainders.iter().all(has_surface);
+        let is_in_heap = |it: &SurfaceWord| 4 * usize::from(it.word) >= layout.inline_bytes;
+        layout.has_usual_surfaces = layout.surface_remainders.iter().all(has_surface)
+            && layout.surface_handles.iter().all(is_in_heap);
         layout.cross_thread_bytes = layout.cross_thread_bytes.next_multiple_of(32);
         layout.inline_bytes = layout.inline_bytes.min(layout.cross_thread_bytes);
         for argument in &kernel.per_thread_payload_arguments {
