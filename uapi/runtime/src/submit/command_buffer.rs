@@ -169,7 +169,7 @@ impl CommandBuffer {
     }
 
     /// [`Self::uses`], for memory that the caller cannot hold for so long.
-    #[inline]
+    #[inline(always)]
     pub fn holds(&mut self, memory: Allocation) {
         self.uses(&memory);
         if !self.is_recording() {

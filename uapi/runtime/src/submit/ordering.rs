@@ -92,7 +92,7 @@ impl CommandBuffer {
     }
 
     /// Holds later work until the low half of `word` is at least that of `target`.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&mut self, word: GpuAddress, target: u64) -> Result<()> {
         self.reserve(Encoder::MAX_DWORDS)?;
         if self.is_recording() {
@@ -180,7 +180,10 @@ impl CommandBuffer {
     /// Writes `value` once all earlier work is done, and visible everywhere.
     #[inline(always)]
     pub fn signal(&mut self, word: GpuAddress, value: u64) -> Result<()> {
-        self.after_all(|encoder, batch| encoder.signal(batch, word, value))
+        self.after_all(
+            #[inline(always)]
+            |encoder, batch| encoder.signal(batch, word, value),
+        )
     }
 
     /// [`Self::signal`] right after a kernel whose post-sync has released all that was written. It
