@@ -8,7 +8,7 @@
 //!
 //! | The caller passes | Parameter |
 //! |---|---|
-//! | An object | [`Handle`] |
+//! | An object | [`Handle`], or [`retained::Handle`] if the program counts references |
 //! | A value to read, a string, an array | [`In`], [`Text`], [`InArray`] |
 //! | Room for a result, which may be uninitialised | [`Out`], [`OutArray`] |
 //! | A value to read and replace, such as a count | [`InOut`] |
@@ -21,6 +21,7 @@ mod handle;
 mod input;
 mod output;
 mod panic;
+pub mod retained;
 mod signature;
 mod synchronized;
 

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use crate::{Api, Handle, In, InArray, InOut, Object, Out, OutArray, RawHandle, Text};
+use crate::{Api, Handle, In, InArray, InOut, Object, Out, OutArray, RawHandle, Text, retained};
 
 /// `Self` may stand for the header's type `Raw` in an entry point's signature.
 ///
@@ -35,6 +35,8 @@ abi! {
     [] *const c_void => *mut c_void;
     [R, T: PassedAs<R>] Handle<'call, T> => *mut R;
     [R, T: PassedAs<R>] RawHandle<T> => *mut R;
+    [T: retained::Object] retained::Handle<'call, T> => *mut c_void;
+    [T: retained::Object] retained::RawHandle<T> => *mut c_void;
     [A: Api] Text<'call, A> => *const c_char;
     [A: Api, R, T: Abi<'call, R>] In<'call, A, T> => *const R;
     [A: Api, R, T: Abi<'call, R>] In<'call, A, T> => *mut R;

@@ -31,3 +31,6 @@ mod status;
 #[rustfmt::skip]
 pub mod sys;
 mod tables;
+
+// The library is the OpenCL driver too, and exports that crate's entry points.
+use tilewright_opencl as _;

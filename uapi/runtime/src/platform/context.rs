@@ -14,7 +14,7 @@ use super::descriptor::resolve;
 use super::error::{Cause, Result, require};
 use super::process::Platform;
 use super::queue::Queue;
-use crate::{Buffer, Device, IpcHandle, ListOptions, Module};
+use crate::{Buffer, Device, IpcHandle, List, ListOptions, Module};
 
 /// Enough for any type that a kernel can name.
 const MIN_ALIGNMENT: usize = 256;
@@ -109,11 +109,15 @@ impl Context {
         }
     }
 
-    /// A new queue, which [`Platform::synchronize_device`] waits for. Its ring lies where
-    /// `TILEWRIGHT_RINGS` says.
-    pub fn queue(&self, device: &Device, options: ListOptions) -> Result<Arc<Queue>> {
+    /// A new list, whose ring lies where `TILEWRIGHT_RINGS` says.
+    pub(super) fn list(&self, device: &Device, options: ListOptions) -> Result<List> {
         let options = options.ring_placement(self.platform.ring_placement);
-        let queue = Arc::new(Queue::new(&self.address_space, device, options)?);
+        Ok(self.address_space.list(device, options)?)
+    }
+
+    /// A new queue, which [`Platform::synchronize_device`] waits for.
+    pub fn queue(&self, device: &Device, options: ListOptions) -> Result<Arc<Queue>> {
+        let queue = Arc::new(Queue::new(self.list(device, options)?));
         self.platform.register(&queue);
         Ok(queue)
     }

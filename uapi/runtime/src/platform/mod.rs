@@ -7,6 +7,7 @@
 mod address_map;
 mod allocations;
 mod arguments;
+mod commands;
 mod context;
 mod descriptor;
 mod error;
@@ -19,6 +20,9 @@ pub use allocations::{Allocation, MemoryKind, Origin, check_not_null, max_alloca
 pub use arguments::{
     allow_indirect_host_access, argument, set_argument, set_arguments, store_group_size,
     store_other, store_word,
+};
+pub use commands::{
+    CommandQueue, Completion, Failure, Profile, QueueOptions, Request, Stage, Watcher, Work,
 };
 pub use context::{Context, FreePolicy, KernelScope, Variables};
 pub use descriptor::handle_of_descriptor;

@@ -1,13 +1,14 @@
 //! What a process has once: its open cards, its address space, its allocations and its queues.
 
 use std::borrow::Cow;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use tilewright_fork::sync::Mutex;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::allocations::{Allocations, check_not_null};
-use super::error::{Cause, Result, require, warn};
+use super::error::{Cause, Error, Result, require, warn};
 use super::queue::Queue;
 use crate::{Context, Device, Driver, ErrorKind, Operand, RingPlacement, is_device_pointer};
 
@@ -25,23 +26,37 @@ pub struct Platform {
 }
 
 impl Platform {
-    /// Opens the cards at the first call. A failure is final.
+    /// Opens the cards at the first call. A failure is final, and is printed once, since a program
+    /// with no handle cannot ask for it.
     #[inline]
     pub fn get() -> Result<&'static Self> {
+        Self::opened()?.map_err(|error| Self::not_open(error, true))
+    }
+
+    /// [`Self::get`], which prints nothing if the machine merely has no card.
+    pub fn get_quietly() -> Result<&'static Self> {
+        Self::opened()?.map_err(|error| Self::not_open(error, error.kind() != ErrorKind::NoDevice))
+    }
+
+    #[inline]
+    fn opened() -> Result<std::result::Result<&'static Self, &'static crate::Error>> {
         static PLATFORM: OnceLock<crate::Result<Platform>> = OnceLock::new();
-        let opened = match PLATFORM.get() {
-            Some(opened) => opened,
-            None => {
-                // A thread of the parent's may have been opening the cards.
-                Self::check_process()?;
-                tilewright_fork::begin_globals();
-                // The error is printed, since a program with no driver handle cannot ask for it.
-                PLATFORM.get_or_init(|| Self::open().inspect_err(|error| warn(error)))
-            }
-        };
-        opened
-            .as_ref()
-            .map_err(|error| Cause::NotOpen.because(error))
+        if let Some(opened) = PLATFORM.get() {
+            return Ok(opened.as_ref());
+        }
+        // A thread of the parent's may have been opening the cards.
+        Self::check_process()?;
+        tilewright_fork::begin_globals();
+        Ok(PLATFORM.get_or_init(Self::open).as_ref())
+    }
+
+    #[cold]
+    fn not_open(error: &crate::Error, is_printed: bool) -> Error {
+        static WAS_PRINTED: AtomicBool = AtomicBool::new(false);
+        if is_printed && !WAS_PRINTED.swap(true, Ordering::Relaxed) {
+            warn(error);
+        }
+        Cause::NotOpen.because(error)
     }
 
     /// Fails in a child that was forked after the cards were opened. Call this before taking any

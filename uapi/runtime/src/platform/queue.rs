@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tilewright_fork::sync::{Mutex, MutexGuard};
 
-use crate::{Context, Device, Event, List, ListOptions, Result};
+use crate::{Append, Context, Device, Event, List, Result};
 
 /// A [`List`] behind a lock. [`Context::queue`](super::Context::queue) makes one.
 pub struct Queue {
@@ -15,12 +15,12 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub(super) fn new(context: &Context, device: &Device, options: ListOptions) -> Result<Self> {
-        Ok(Self {
-            list: Mutex::new(context.list(device, options)?),
-            context: context.clone(),
-            device: device.clone(),
-        })
+    pub(super) fn new(list: List) -> Self {
+        Self {
+            context: list.context().clone(),
+            device: list.device().clone(),
+            list: Mutex::new(list),
+        }
     }
 
     /// The list, to append to it.

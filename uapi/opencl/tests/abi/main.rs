@@ -1,0 +1,8 @@
+//! The driver as a C program sees it, on the model, with no loader and no compiler.
+
+#![allow(clippy::undocumented_unsafe_blocks, reason = "this plays a C program")]
+
+#[macro_use]
+mod client;
+mod contexts;
+mod events;
