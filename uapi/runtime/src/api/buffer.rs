@@ -80,6 +80,15 @@ impl Context {
         Ok(self.buffer(allocation, size, Some(owner)))
     }
 
+    /// Allocates VRAM with pageable memory at the same address, which the CPU can follow. The two
+    /// are apart: work that is given the buffer or its address uses the VRAM.
+    pub(crate) fn mirrored_buffer(&self, device: &Device, size: u64, align: u64) -> Result<Buffer> {
+        let owner = self.member(device)?;
+        check_fits(owner, size)?;
+        let allocation = Allocation::new(self.space(), Place::Mirrored(owner.vram), size, align)?;
+        Ok(self.buffer(allocation, size, Some(owner)))
+    }
+
     /// Maps another context's buffer, which must be on `device`'s card, at an address of this
     /// context's own. The memory lasts until the exporter and every importer have dropped it.
     pub fn import_buffer(&self, device: &Device, handle: &IpcHandle) -> Result<Buffer> {
@@ -220,6 +229,19 @@ impl Buffer {
     pub fn wait_idle(&self) -> Result<()> {
         let waited = self.memory().allocation.wait_idle();
         waited.inspect(|()| self.context().write_back().flush())
+    }
+
+    /// Tells whether a [wait](Self::wait_idle) that began now would be over, or would have failed.
+    pub(crate) fn idle_test(&self) -> impl FnMut() -> bool + Send + use<> {
+        let (context, mut is_idle) = (self.context().clone(), self.memory().allocation.idle_test());
+        move || {
+            let is_idle = is_idle();
+            // To report a loss is to stop all access to pageable memory.
+            if is_idle && context.status().is_ok() {
+                context.write_back().flush();
+            }
+            is_idle
+        }
     }
 
     /// Says that no unfinished work uses it, so that its memory is not held for work that only might.

@@ -61,6 +61,11 @@ impl Operand {
         self.size
     }
 
+    /// The address of its first byte.
+    pub(crate) fn address(&self) -> u64 {
+        self.address.0
+    }
+
     /// Its rows, for [`Append::copy_region_any`](crate::Append::copy_region_any). They start at
     /// byte `start`, and lie `row_pitch` bytes apart, in slices `slice_pitch` bytes apart.
     pub fn rows(self, start: u64, row_pitch: u64, slice_pitch: u64) -> OperandRows {

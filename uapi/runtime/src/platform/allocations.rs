@@ -7,6 +7,7 @@ use tilewright_fork::sync::RwLock;
 use super::address_map::AddressMap;
 use super::error::{Cause, Result, require};
 use super::exports::Exports;
+use super::memory_object::MemoryObject;
 use crate::{Buffer, Device, Generation, Operand, is_device_pointer};
 
 /// Tells contexts apart. Unlike an address, it is never reused.
@@ -40,6 +41,8 @@ pub enum Origin {
     Imported,
     /// It holds a module's variables.
     Module,
+    /// It is the shadow through which a memory object is mapped.
+    Shadow,
 }
 
 /// A buffer that a program knows by its address.
@@ -55,8 +58,37 @@ pub struct Allocation {
     pub id: u64,
     /// That of its buffer, kept here to save a query some loads.
     pub page_size: u32,
-    pub(super) origin: Origin,
+    /// The flags that the program asked for, which only its queries read.
+    pub flags: u8,
+    /// For shared virtual memory, the object through which it is mapped.
+    pub svm: Option<MemoryObject>,
+    /// Where it came from.
+    pub origin: Origin,
     pub(super) owner: ContextId,
+}
+
+impl Allocation {
+    /// One that is yet to be [added](Allocations::add).
+    #[inline]
+    pub(super) fn new(
+        owner: ContextId,
+        buffer: Buffer,
+        kind: MemoryKind,
+        device: Option<&'static Device>,
+        origin: Origin,
+    ) -> Self {
+        Self {
+            page_size: buffer.page_size() as u32,
+            buffer,
+            kind,
+            device,
+            id: 0,
+            flags: 0,
+            svm: None,
+            origin,
+            owner,
+        }
+    }
 }
 
 /// All live allocations. Launches and kernel arguments never look here.
@@ -73,28 +105,14 @@ struct Live {
 }
 
 impl Allocations {
-    /// Returns the buffer's address.
-    pub fn add(
-        &self,
-        owner: ContextId,
-        buffer: Buffer,
-        kind: MemoryKind,
-        device: Option<&'static Device>,
-        origin: Origin,
-    ) -> *mut u8 {
-        let pointer = buffer.as_ptr();
-        let range = pointer.addr()..pointer.addr() + buffer.size().max(1) as usize;
+    /// Gives it an ID, and returns its address.
+    #[inline]
+    pub fn add(&self, mut allocation: Allocation) -> *mut u8 {
+        let pointer = allocation.buffer.as_ptr();
+        let range = pointer.addr()..pointer.addr() + allocation.buffer.size().max(1) as usize;
         let mut live = self.live.write();
         live.last_id += 1;
-        let allocation = Allocation {
-            page_size: buffer.page_size() as u32,
-            buffer,
-            kind,
-            device,
-            id: live.last_id,
-            origin,
-            owner,
-        };
+        allocation.id = live.last_id;
         live.by_address.insert(range, allocation);
         pointer
     }

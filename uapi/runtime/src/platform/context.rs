@@ -12,6 +12,7 @@ use super::allocations::{
 };
 use super::descriptor::resolve;
 use super::error::{Cause, Result, require};
+use super::memory_object::{MemoryObject, homes_of};
 use super::process::Platform;
 use super::queue::Queue;
 use crate::{Buffer, Device, IpcHandle, List, ListOptions, Module};
@@ -49,6 +50,8 @@ pub struct Context {
     covered: Vec<Covered>,
     /// The [largest allocation](max_allocation) of any of those.
     max_allocation: u64,
+    /// The devices whose VRAM holds its memory objects.
+    pub(super) homes: Arc<[Device]>,
 }
 
 impl Context {
@@ -73,6 +76,7 @@ impl Context {
             platform,
             id: ContextId::new(),
             address_space: platform.address_space(&devices)?,
+            homes: homes_of(&listed),
             listed,
             covered: covered.collect(),
             max_allocation: devices.iter().map(max_allocation).max().unwrap_or(0),
@@ -132,25 +136,76 @@ impl Context {
         alignment: usize,
         relaxed_limits: bool,
     ) -> Result<*mut u8> {
+        let allocation = self.new_allocation(kind, device, size, alignment, relaxed_limits)?;
+        Ok(self.platform.allocations.add(allocation))
+    }
+
+    /// [`Self::allocate`] within the limits, for an allocation that remembers its
+    /// [flags](Allocation::flags).
+    pub fn allocate_with_flags(
+        &self,
+        kind: MemoryKind,
+        device: Option<&Device>,
+        size: usize,
+        alignment: usize,
+        flags: u8,
+    ) -> Result<*mut u8> {
+        let allocation = self.new_allocation(kind, device, size, alignment, false)?;
+        Ok((self.platform.allocations).add(Allocation {
+            flags,
+            ..allocation
+        }))
+    }
+
+    /// Allocates shared virtual memory, which the host reaches only while it is
+    /// [mapped](MemoryObject::map). It lies in VRAM, unless the context has several cards.
+    pub fn allocate_svm(&self, size: usize, alignment: usize) -> Result<*mut u8> {
+        let (size, alignment) = check_request(size, self.max_allocation, alignment, false)?;
+        let home = &self.homes[0];
+        let device = match self.homes.iter().all(|it| it.shares_card_with(home)) {
+            true => (self.platform.all_devices().iter()).find(|&it| it == home),
+            false => None,
+        };
+        let space = &self.address_space;
+        let (kind, buffer) = match device {
+            Some(device) => (
+                MemoryKind::Device,
+                space.mirrored_buffer(device, size, alignment)?,
+            ),
+            None => (
+                MemoryKind::Host,
+                space.aligned_buffer(None, size, alignment)?,
+            ),
+        };
+        let svm = Some(MemoryObject::of_svm(buffer.clone()));
+        let allocation = Allocation::new(self.id, buffer, kind, device, Origin::Allocated);
+        Ok((self.platform.allocations).add(Allocation { svm, ..allocation }))
+    }
+
+    #[inline(always)]
+    fn new_allocation(
+        &self,
+        kind: MemoryKind,
+        device: Option<&Device>,
+        size: usize,
+        alignment: usize,
+        relaxed_limits: bool,
+    ) -> Result<Allocation> {
         let covered = device.map(|device| self.covered(device)).transpose()?;
         let most = covered.map_or(self.max_allocation, |it| it.max_allocation);
         let device = covered.map(|it| it.device);
-        require!(
-            size > 0 && (relaxed_limits || size as u64 <= most),
-            Cause::AllocationSize,
-            "an allocation has 1 to {most} bytes (more with relaxed limits), not {size}"
-        );
-        require!(
-            alignment == 0 || alignment.is_power_of_two(),
-            Cause::Alignment,
-            "an alignment of {alignment} bytes is not a power of two"
-        );
+        let (size, alignment) = check_request(size, most, alignment, relaxed_limits)?;
         let vram_of = device.filter(|_| kind == MemoryKind::Device);
-        let (size, alignment) = (size as u64, alignment.max(MIN_ALIGNMENT) as u64);
         let buffer = self
             .address_space
             .aligned_buffer(vram_of, size, alignment)?;
-        Ok(self.add(buffer, kind, device, Origin::Allocated))
+        Ok(Allocation::new(
+            self.id,
+            buffer,
+            kind,
+            device,
+            Origin::Allocated,
+        ))
     }
 
     /// The IPC handle of the allocation that `pointer` lies in. Its first word is a
@@ -197,9 +252,8 @@ impl Context {
         device: Option<&'static Device>,
         origin: Origin,
     ) -> *mut u8 {
-        self.platform
-            .allocations
-            .add(self.id, buffer, kind, device, origin)
+        let allocation = Allocation::new(self.id, buffer, kind, device, origin);
+        self.platform.allocations.add(allocation)
     }
 
     /// What `look` makes of the allocation that `pointer` lies in, if any. No thread can allocate
@@ -252,7 +306,7 @@ impl Context {
 
     /// The allocation that a [free](Self::free) would end, or why there is none.
     #[cold]
-    fn allocation_to_free(&self, pointer: *const u8, origin: Origin) -> Result<Allocation> {
+    pub fn allocation_to_free(&self, pointer: *const u8, origin: Origin) -> Result<Allocation> {
         let allocation = self.allocation(pointer)?;
         require!(
             allocation.owner == self.id,
@@ -265,6 +319,11 @@ impl Context {
             "{pointer:p} is not the start of an allocation that this call can free"
         );
         Ok(allocation)
+    }
+
+    /// Ends all its allocations. Their memory stays for as long as any work may use it.
+    pub fn free_all_deferred(&self) {
+        drop(self.platform.allocations.remove_all_of(self.id));
     }
 
     /// Ends all its allocations.
@@ -281,6 +340,27 @@ impl Context {
             }
         }
     }
+}
+
+/// Checks an allocation against the `most` that it may have. Returns its size and its alignment.
+#[inline(always)]
+fn check_request(
+    size: usize,
+    most: u64,
+    alignment: usize,
+    relaxed_limits: bool,
+) -> Result<(u64, u64)> {
+    require!(
+        size > 0 && (relaxed_limits || size as u64 <= most),
+        Cause::AllocationSize,
+        "an allocation has 1 to {most} bytes (more with relaxed limits), not {size}"
+    );
+    require!(
+        alignment == 0 || alignment.is_power_of_two(),
+        Cause::Alignment,
+        "an alignment of {alignment} bytes is not a power of two"
+    );
+    Ok((size as u64, alignment.max(MIN_ALIGNMENT) as u64))
 }
 
 /// Keeps a module's variables among the allocations, until it is dropped.

@@ -12,6 +12,7 @@ mod context;
 mod descriptor;
 mod error;
 mod exports;
+mod memory_object;
 mod process;
 mod queue;
 mod spare_events;
@@ -28,6 +29,9 @@ pub use context::{Context, FreePolicy, KernelScope, Variables};
 pub use descriptor::handle_of_descriptor;
 pub use error::{Cause, Error, Result, warn};
 pub use exports::SharedPool;
+pub use memory_object::{
+    Access, Bytes, HostMemory, Layout, Mapping, MemoryObject, Transfer, WeakMemoryObject,
+};
 pub use process::Platform;
 pub use queue::{Queue, wait};
 pub use spare_events::SpareEvents;

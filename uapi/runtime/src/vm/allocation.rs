@@ -166,16 +166,21 @@ impl Allocation {
 
     /// Waits until the work that is released by now can no longer use it.
     pub fn wait_idle(&self) -> Result<()> {
-        let (space, mut uses) = (self.space(), Vec::new());
-        space.health.check()?;
+        let health = &self.space().health;
+        health.check()?;
+        let mut is_idle = self.idle_test();
+        health.wait(health.wait_policy(None).with_short_spin(), || Ok(is_idle()))?;
+        health.check()
+    }
+
+    /// Tells whether the work that is released by now can no longer use it. It holds no memory.
+    pub fn idle_test(&self) -> impl FnMut() -> bool + Send + use<> {
+        let (space, mut uses) = (self.space().clone(), Vec::new());
         space.update_deferred(|deferred| uses = deferred.last_uses(self.usage()));
-        let is_idle = || {
+        move || {
             space.update_deferred(|it| uses.retain(|&(ring, value)| !it.has_reached(ring, value)));
-            Ok(uses.is_empty())
-        };
-        let policy = space.health.wait_policy(None).with_short_spin();
-        space.health.wait(policy, is_idle)?;
-        space.health.check()
+            uses.is_empty()
+        }
     }
 
     /// Whether this is its last clone, and no released work can use it any more.

@@ -49,7 +49,7 @@ impl Chunk {
             Place::Device(vram) | Place::Code(vram) => {
                 chunk.map(cards, place, |card, to| card.allocate(to, vram.tiles))
             }
-            Place::Recorded(vram) => {
+            Place::Mirrored(vram) | Place::Recorded(vram) => {
                 chunk.addresses.back_privately()?;
                 chunk.map(cards, place, |card, to| card.allocate(to, vram.tiles))
             }
@@ -97,12 +97,15 @@ impl Chunk {
 
     fn unmapped(health: &Arc<Health>, addresses: Addresses, place: Place) -> Self {
         let (start, size) = (addresses.start().0, addresses.size());
-        let is_unreadable = matches!(place, Place::Device(_) | Place::Code(_));
+        let is_vram = matches!(
+            place,
+            Place::Device(_) | Place::Mirrored(_) | Place::Code(_)
+        );
         Self {
             health: health.clone(),
             names: Vec::new(),
             window: None,
-            _vram: is_unreadable.then(|| Marked::new(start..start + size)),
+            _vram: is_vram.then(|| Marked::new(start..start + size)),
             addresses,
         }
     }
@@ -119,7 +122,9 @@ impl Chunk {
             size: self.size(),
             access: Access::ReadWrite,
             purpose: match place {
-                Place::Host | Place::Device(_) | Place::Code(_) => Purpose::Data,
+                Place::Host | Place::Device(_) | Place::Mirrored(_) | Place::Code(_) => {
+                    Purpose::Data
+                }
                 _ => Purpose::Signalling,
             },
         };

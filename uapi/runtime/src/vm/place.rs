@@ -21,6 +21,8 @@ pub(crate) enum Place {
     Surfaces,
     /// VRAM for data.
     Device(Vram),
+    /// The same, with pageable memory at the same addresses on the CPU. Only copies make them agree.
+    Mirrored(Vram),
     /// VRAM for machine code, in the heap.
     Code(Vram),
     /// One tile's VRAM for commands and payloads, in the heap. The CPU writes a shadow buffer at
@@ -34,7 +36,7 @@ impl Place {
     #[inline]
     pub(super) fn vram(self) -> Option<Vram> {
         match self {
-            Self::Device(vram) | Self::Code(vram) => Some(vram),
+            Self::Device(vram) | Self::Mirrored(vram) | Self::Code(vram) => Some(vram),
             Self::Shadowed(vram) | Self::Recorded(vram) => Some(vram),
             _ => None,
         }
@@ -58,7 +60,7 @@ impl Place {
 
     /// Whether what is cut from its pooled chunks may be exported.
     pub(super) fn is_exportable(self) -> bool {
-        matches!(self, Self::Device(_))
+        matches!(self, Self::Device(_) | Self::Mirrored(_))
     }
 
     /// Whether a pooled allocation of `size` bytes has its pages to itself.

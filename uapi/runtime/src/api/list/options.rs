@@ -143,6 +143,12 @@ impl<'a> Order<'a> {
         Self::new(&[], Some(event))
     }
 
+    /// Its waits, and its signal: for the first and the last of several appends.
+    #[inline]
+    pub(crate) const fn split(self) -> (Self, Self) {
+        (Self::after(self.after), Self::new(&[], self.signal))
+    }
+
     /// Also signals `event` when done.
     #[inline]
     pub const fn then_signal(self, event: &'a Event) -> Self {
