@@ -106,6 +106,7 @@ impl Drop for Context {
             // SAFETY: the program gave the function and its data for this.
             unsafe { destructor(handle.as_ptr(), data.get()) }
         }
+        self.platform.free_all_deferred();
     }
 }
 

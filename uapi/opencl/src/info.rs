@@ -25,7 +25,6 @@ impl<'call> Answer<'call> {
         self.array(&[value])
     }
 
-    #[allow(dead_code)]
     pub fn boolean(self, value: bool) -> Result {
         self.value(cl_bool::from(value))
     }

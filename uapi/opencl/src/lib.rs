@@ -17,6 +17,7 @@ mod device;
 mod event;
 mod icd;
 mod info;
+mod memory;
 mod platform;
 mod queue;
 mod status;

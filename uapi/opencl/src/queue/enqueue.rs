@@ -70,7 +70,6 @@ impl<'call> Enqueue<'call> {
     }
 
     /// Has the call wait for its command, unless `blocking` is false.
-    #[allow(dead_code)]
     pub fn blocking(mut self, blocking: cl_bool) -> Self {
         self.is_blocking = blocking != CL_FALSE;
         self

@@ -6,3 +6,5 @@
 mod client;
 mod contexts;
 mod events;
+mod memory;
+mod pointers;
