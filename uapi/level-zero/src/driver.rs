@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
-use tilewright_runtime::platform::Platform;
+use tilewright_runtime::platform::{Platform, description};
 
 use crate::abi::{
     Handle, In, InOut, Out, OutArray, Query, RawHandle, Shared, fixed_text, listing, object,
@@ -114,12 +114,8 @@ pub extern "C" fn zeDriverGetProperties(
     call_even_if_forked(|| {
         driver.get()?;
         properties.fill(|to| {
-            let parts = env!("CARGO_PKG_VERSION").split('.').zip([24, 16, 0]);
-            to.driverVersion = parts
-                .map(|(part, shift)| part.parse().unwrap_or(0_u32) << shift)
-                .sum();
-            to.uuid.id = *b"tilewright\0\0\0\0\0\0";
-            to.uuid.id[12..].copy_from_slice(&to.driverVersion.to_be_bytes());
+            to.driverVersion = description::driver_version();
+            to.uuid.id = description::driver_uuid();
         })?;
         properties.answer(|to: &mut ze_driver_ddi_handles_ext_properties_t| {
             to.flags = ZE_DRIVER_DDI_HANDLE_EXT_FLAG_DDI_HANDLE_EXT_SUPPORTED

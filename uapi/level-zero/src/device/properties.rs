@@ -1,6 +1,7 @@
 //! What a device says about itself.
 
 use tilewright_runtime::platform;
+use tilewright_runtime::platform::description::{self, Topology, ip_version};
 use tilewright_runtime::{self as rt, Generation};
 
 use super::Device;
@@ -9,26 +10,17 @@ use crate::abi::{Handle, InOut, OutArray, Query, fixed_text, listing, version};
 use crate::status::{Code, Result, call_even_if_forked};
 use crate::sys::*;
 
-const INTEL_VENDOR_ID: u32 = 0x8086;
 /// For each tile.
 const MAX_QUEUES: u32 = 1024;
-const CACHE_LINE_BYTES: usize = 64;
-
-fn first_tile(device: &rt::Device) -> (u32, &rt::TileInfo) {
-    device.tiles().next().expect("a device has a tile")
-}
 
 /// Fills all but `stype` and `pNext`.
 pub(super) fn describe(device: &rt::Device, to: &mut ze_device_properties_t) {
-    let (card, (number, tile)) = (device.card(), first_tile(device));
+    let (card, (number, _)) = (device.card(), description::first_tile(device));
     let is_sub_device = device.root_device().is_some();
-    // Programs multiply these to count EUs, so the product is exact even if slices are uneven.
-    let cores = device.xe_cores();
-    let per_slice = (1..=tile.xe_cores_per_slice).rfind(|&count| cores.is_multiple_of(count));
-    let per_slice = per_slice.unwrap_or(1);
+    let topology = Topology::of(device);
     *to = ze_device_properties_t {
         type_: ZE_DEVICE_TYPE_GPU,
-        vendorId: INTEL_VENDOR_ID,
+        vendorId: description::VENDOR_ID,
         deviceId: card.device_id.into(),
         flags: if is_sub_device {
             ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE
@@ -40,11 +32,11 @@ pub(super) fn describe(device: &rt::Device, to: &mut ze_device_properties_t) {
         maxMemAllocSize: platform::max_allocation(device),
         maxHardwareContexts: MAX_QUEUES,
         maxCommandQueuePriority: 0,
-        numThreadsPerEU: tile.threads_per_eu,
+        numThreadsPerEU: topology.threads_per_eu,
         physicalEUSimdWidth: device.kernel_limits().sub_group_sizes[0],
-        numEUsPerSubslice: tile.eus_per_xe_core,
-        numSubslicesPerSlice: per_slice,
-        numSlices: cores / per_slice,
+        numEUsPerSubslice: topology.eus_per_xe_core,
+        numSubslicesPerSlice: topology.xe_cores_per_slice,
+        numSlices: topology.slices,
         timerResolution: match to.stype {
             ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2 => card.timestamp_frequency,
             _ => 1_000_000_000 / card.timestamp_frequency.max(1),
@@ -52,17 +44,9 @@ pub(super) fn describe(device: &rt::Device, to: &mut ze_device_properties_t) {
         timestampValidBits: device.timestamp_bits(),
         kernelTimestampValidBits: device.timestamp_bits(),
         uuid: ze_device_uuid_t { id: device.uuid() },
-        name: fixed_text(&match card.simulated {
-            true => format!("{} (software model)", card.name),
-            false => card.name.clone(),
-        }),
+        name: fixed_text(&description::name(card)),
         ..*to
     };
-}
-
-/// The version of the graphics IP, as intel/compute-runtime `hw_ip_version.h` packs it.
-fn ip_version(card: &rt::CardInfo) -> u32 {
-    (card.ip_version / 100) << 22 | (card.ip_version % 100) << 14 | card.ip_revision & 0x3f
 }
 
 pub extern "C" fn zeDeviceGetProperties(
@@ -77,7 +61,7 @@ pub extern "C" fn zeDeviceGetProperties(
             to.ipVersion = ip_version(device.card());
         })?;
         properties.answer(|to: &mut ze_eu_count_ext_t| {
-            to.numTotalEUs = device.xe_cores() * first_tile(device).1.eus_per_xe_core;
+            to.numTotalEUs = Topology::of(device).eus();
         })?;
         properties.answer(|to: &mut ze_device_event_properties_t| {
             to.flags = ZE_DEVICE_EVENT_PROPERTIES_FLAG_COUNTER_BASED_EXTERNAL_AGGREGATE_STORAGE
@@ -238,9 +222,10 @@ pub extern "C" fn zeDeviceGetMemoryAccessProperties(
 }
 
 fn describe_cache(cache: Query<ze_device_cache_properties_t>, device: &&rt::Device) -> Result {
-    let bytes = device.tiles().map(|(_, tile)| tile.l3_bytes as usize).sum();
+    let bytes = description::cache_bytes(device) as usize;
+    let line_bytes = description::cache_line_bytes(device.card()) as usize;
     cache.fill(|to| to.cacheSize = bytes)?;
-    cache.answer(|to: &mut ze_device_cache_line_size_ext_t| to.cacheLineSize = CACHE_LINE_BYTES)
+    cache.answer(|to: &mut ze_device_cache_line_size_ext_t| to.cacheLineSize = line_bytes)
 }
 
 pub unsafe extern "C" fn zeDeviceGetCacheProperties(
@@ -275,13 +260,8 @@ pub extern "C" fn zeDevicePciGetPropertiesExt(
     properties: Query<ze_pci_ext_properties_t>,
 ) -> Code {
     call_even_if_forked(|| {
-        let location = &device.get()?.runtime.card().location;
-        let parts = location.split([':', '.']);
-        let parts: Vec<_> = parts
-            .map_while(|part| u32::from_str_radix(part, 16).ok())
-            .collect();
-        // The model is on no bus.
-        let [domain, bus, device, function] = parts.try_into().unwrap_or([0; 4]);
+        let [domain, bus, device, function] =
+            description::pci_address(device.get()?.runtime.card());
         properties.fill(|to| {
             to.address = ze_pci_address_ext_t {
                 domain,

@@ -58,6 +58,11 @@ impl ClockPair {
         let adjusted = self.to_host_nanoseconds(moment);
         adjusted.saturating_add_signed(self.raw_lead)
     }
+
+    /// `CLOCK_MONOTONIC_RAW` now, in nanoseconds.
+    pub fn raw_host_now() -> u64 {
+        host_time(ClockId::CLOCK_MONOTONIC_RAW)
+    }
 }
 
 /// `CLOCK_MONOTONIC` to a few milliseconds, read without a system call.

@@ -9,6 +9,7 @@ mod allocations;
 mod arguments;
 mod commands;
 mod context;
+pub mod description;
 mod descriptor;
 mod error;
 mod exports;
