@@ -13,6 +13,7 @@ use crate::platform::{self, Platform};
 /// Each module adds its own.
 const MODULES: &[fn(&mut EntryPoints)] = &[
     entry_points,
+    crate::absent::entry_points,
     crate::context::entry_points,
     crate::device::entry_points,
     crate::event::entry_points,

@@ -12,6 +12,7 @@
 #![allow(non_snake_case)]
 
 mod abi;
+mod absent;
 mod context;
 mod device;
 mod event;

@@ -1,4 +1,7 @@
-//! Devices.
+//! Devices, their partition into tiles, and their clocks.
+
+pub mod extensions;
+mod info;
 
 use std::sync::OnceLock;
 
@@ -6,18 +9,38 @@ use opencl_sys::*;
 use tilewright_runtime as rt;
 use tilewright_runtime::platform;
 
-use crate::abi::{Handle, Out, OutArray, RawHandle, Shared, list, object};
+use crate::abi::{Handle, InArray, Out, OutArray, RawHandle, Shared, list, object};
 use crate::icd::{EntryPoints, dispatch};
 use crate::platform::Platform;
 use crate::status::{Failure, Result, call, require};
 
+/// The one way to partition a device: into its tiles, each of which has its own memory.
+const BY_TILE: [cl_device_partition_property; 3] = [
+    CL_DEVICE_PARTITION_BY_AFFINITY_DOMAIN,
+    CL_DEVICE_AFFINITY_DOMAIN_NUMA as _,
+    0,
+];
+
+/// Devices last as long as the process. Each partition of a card gives the same handles again.
 pub struct Device {
     pub runtime: rt::Device,
+    /// `None` for each device that the hierarchy lists, even if that is a tile.
+    parent: Option<RawHandle<Device>>,
+    tiles: OnceLock<Vec<Shared<Device>>>,
 }
 
 object!(Device, "cl_device_id", CL_INVALID_DEVICE);
 
 impl Device {
+    fn new(runtime: rt::Device, parent: Option<RawHandle<Self>>) -> Shared<Self> {
+        let tiles = OnceLock::new();
+        Shared::new(Self {
+            runtime,
+            parent,
+            tiles,
+        })
+    }
+
     /// The listed devices of a type, at least one. The first call opens the cards.
     pub fn of_type(wanted: cl_device_type) -> Result<&'static [Shared<Self>]> {
         static LISTED: OnceLock<Vec<Shared<Device>>> = OnceLock::new();
@@ -36,17 +59,29 @@ impl Device {
         let opened = opened.map_err(|it| Failure::from(it).with_code(CL_DEVICE_NOT_FOUND))?;
         let listed = LISTED.get_or_init(|| {
             let devices = opened.listed_devices().iter().cloned();
-            Vec::from_iter(devices.map(|runtime| Shared::new(Self { runtime })))
+            Vec::from_iter(devices.map(|runtime| Self::new(runtime, None)))
         });
         Ok(match wanted & CL_DEVICE_TYPE_GPU {
             0 => &listed[..1],
             _ => listed,
         })
     }
+
+    /// The names of its extensions and of its OpenCL C features.
+    #[allow(dead_code)]
+    pub fn reported_names(&self) -> Vec<&'static str> {
+        let extensions = extensions::extensions(&self.runtime).into_iter();
+        let features = extensions::features(&self.runtime);
+        extensions.map(|(name, _)| name).chain(features).collect()
+    }
 }
 
 pub fn entry_points(all: &mut EntryPoints) {
-    dispatch!(all: clGetDeviceIDs);
+    dispatch!(all:
+        clGetDeviceIDs, clGetDeviceInfo = info::clGetDeviceInfo, clCreateSubDevices,
+        clRetainDevice, clReleaseDevice, clGetDeviceAndHostTimer, clGetHostTimer,
+        clRetainDeviceEXT = clRetainDevice, clReleaseDeviceEXT = clReleaseDevice,
+    );
 }
 
 unsafe extern "C" fn clGetDeviceIDs(
@@ -63,5 +98,100 @@ unsafe extern "C" fn clGetDeviceIDs(
         // SAFETY: the caller vouches for the room.
         unsafe { list(&handles, room, devices, count) }?;
         found.map(drop)
+    })
+}
+
+/// # Safety
+///
+/// Unless it is null, `properties` must end as the specification says.
+unsafe fn check_partition(properties: InArray<cl_device_partition_property>) -> Result {
+    const NEXT: cl_device_partition_property = CL_DEVICE_AFFINITY_DOMAIN_NEXT_PARTITIONABLE as _;
+    // SAFETY: each entry is read only if the one before it says that the list goes on.
+    let is_by_tile = unsafe {
+        properties.get(1)?[0] == BY_TILE[0]
+            && [BY_TILE[1], NEXT].contains(&properties.get(2)?[1])
+            && properties.get(3)?[2] == 0
+    };
+    require!(
+        is_by_tile,
+        CL_INVALID_VALUE,
+        "a device is partitioned only by the affinity domain NUMA or NEXT_PARTITIONABLE"
+    );
+    Ok(())
+}
+
+unsafe extern "C" fn clCreateSubDevices(
+    handle: Handle<Device>,
+    properties: InArray<cl_device_partition_property>,
+    room: cl_uint,
+    devices: OutArray<RawHandle<Device>>,
+    count: Out<cl_uint>,
+) -> cl_int {
+    call((), || {
+        let device = handle.get()?;
+        // SAFETY: the caller ends its properties.
+        unsafe { check_partition(properties) }?;
+        let tiles = device.tiles.get_or_init(|| {
+            let tiles = device.runtime.sub_devices().into_iter();
+            Vec::from_iter(tiles.map(|tile| Device::new(tile, Some(handle.raw()))))
+        });
+        require!(
+            !tiles.is_empty(),
+            CL_INVALID_VALUE,
+            "{} has no tiles to be partitioned into",
+            device.runtime
+        );
+        if !devices.is_null() {
+            require!(
+                tiles.len() <= room as usize,
+                CL_INVALID_VALUE,
+                "there are {} tiles, and room for {room}",
+                tiles.len()
+            );
+            let handles = Vec::from_iter(tiles.iter().cloned().map(Shared::into_handle));
+            // SAFETY: the caller vouches for the room.
+            unsafe { devices.write(&handles) }?;
+        }
+        count.set_if_wanted(tiles.len() as cl_uint);
+        Ok(())
+    })
+}
+
+/// Only sub-devices count references.
+extern "C" fn clRetainDevice(handle: Handle<Device>) -> cl_int {
+    call((), || match handle.get()?.parent {
+        Some(_) => handle.retain(),
+        None => Ok(()),
+    })
+}
+
+extern "C" fn clReleaseDevice(handle: Handle<Device>) -> cl_int {
+    call((), || match handle.get()?.parent {
+        // SAFETY: the parent keeps a reference.
+        Some(_) => unsafe { handle.release() },
+        None => Ok(()),
+    })
+}
+
+extern "C" fn clGetDeviceAndHostTimer(
+    handle: Handle<Device>,
+    device_time: Out<cl_ulong>,
+    host_time: Out<cl_ulong>,
+) -> cl_int {
+    call((), || {
+        let device = &handle.get()?.runtime;
+        let (device_time, host_time) = (device_time.required()?, host_time.required()?);
+        let space = platform::Platform::get()?.address_space(std::slice::from_ref(device))?;
+        let clocks = space.clocks(device)?;
+        device_time.set(clocks.device.nanoseconds());
+        host_time.set(clocks.to_raw_host_nanoseconds(clocks.device));
+        Ok(())
+    })
+}
+
+extern "C" fn clGetHostTimer(handle: Handle<Device>, host_time: Out<cl_ulong>) -> cl_int {
+    call((), || {
+        handle.get()?;
+        host_time.set(rt::ClockPair::raw_host_now())
     })
 }

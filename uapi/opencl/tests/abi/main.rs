@@ -5,6 +5,7 @@
 #[macro_use]
 mod client;
 mod contexts;
+mod devices;
 mod events;
 mod memory;
 mod pointers;

@@ -1,0 +1,142 @@
+//! The extensions and OpenCL C features of each device. Queries and the compiler's macros both come
+//! from here, so they agree.
+//!
+//! What a card's compiler offers is from intel/compute-runtime: `getDeviceExtensions` in
+//! `compiler_product_helper.cpp`, and `oclc_extensions.cpp`.
+
+use opencl_sys::cl_uint;
+use tilewright_runtime::{Device, Generation};
+
+/// A name, with the major, minor and patch numbers of its version.
+pub type Versioned = (&'static str, [cl_uint; 3]);
+
+/// Which devices have something.
+type Condition = fn(&Device) -> bool;
+
+const FIRST: [cl_uint; 3] = [1, 0, 0];
+
+const EXTENSIONS: &[(Condition, &[Versioned])] = &[
+    (
+        always,
+        &[
+            // Of the API.
+            ("cl_khr_create_command_queue", FIRST),
+            ("cl_khr_device_uuid", FIRST),
+            ("cl_khr_icd", FIRST),
+            ("cl_khr_il_program", FIRST),
+            ("cl_khr_pci_bus_info", FIRST),
+            ("cl_khr_priority_hints", FIRST),
+            ("cl_intel_device_attribute_query", FIRST),
+            ("cl_intel_required_subgroup_size", FIRST),
+            ("cl_intel_unified_shared_memory", FIRST),
+            // Of OpenCL C.
+            ("cl_khr_byte_addressable_store", FIRST),
+            ("cl_khr_extended_bit_ops", FIRST),
+            ("cl_khr_fp16", FIRST),
+            ("cl_khr_global_int32_base_atomics", FIRST),
+            ("cl_khr_global_int32_extended_atomics", FIRST),
+            ("cl_khr_int64_base_atomics", FIRST),
+            ("cl_khr_int64_extended_atomics", FIRST),
+            ("cl_khr_integer_dot_product", [2, 0, 0]),
+            ("cl_khr_local_int32_base_atomics", FIRST),
+            ("cl_khr_local_int32_extended_atomics", FIRST),
+            ("cl_khr_subgroup_ballot", FIRST),
+            ("cl_khr_subgroup_clustered_reduce", FIRST),
+            ("cl_khr_subgroup_extended_types", FIRST),
+            ("cl_khr_subgroup_non_uniform_arithmetic", FIRST),
+            ("cl_khr_subgroup_non_uniform_vote", FIRST),
+            ("cl_khr_subgroup_shuffle", FIRST),
+            ("cl_khr_subgroup_shuffle_relative", FIRST),
+            ("cl_ext_float_atomics", FIRST),
+            ("cl_intel_bfloat16_conversions", FIRST),
+            ("cl_intel_split_work_group_barrier", FIRST),
+            ("cl_intel_subgroup_local_block_io", FIRST),
+            ("cl_intel_subgroups", FIRST),
+            ("cl_intel_subgroups_char", FIRST),
+            ("cl_intel_subgroups_long", FIRST),
+            ("cl_intel_subgroups_short", FIRST),
+            // Of SPIR-V.
+            ("cl_khr_expect_assume", FIRST),
+            ("cl_khr_spirv_linkonce_odr", FIRST),
+            ("cl_khr_spirv_no_integer_wrap_decoration", FIRST),
+            ("cl_intel_spirv_subgroups", FIRST),
+        ],
+    ),
+    (has_fp64, &[("cl_khr_fp64", FIRST)]),
+    (has_independent_sub_groups, &[("cl_khr_subgroups", FIRST)]),
+    (
+        has_matrix_engines,
+        &[("cl_intel_subgroup_matrix_multiply_accumulate", FIRST)],
+    ),
+];
+
+const FEATURES: &[(Condition, &[&str])] = &[
+    (
+        always,
+        &[
+            "__opencl_c_atomic_order_acq_rel",
+            "__opencl_c_atomic_order_seq_cst",
+            "__opencl_c_atomic_scope_all_devices",
+            "__opencl_c_atomic_scope_device",
+            "__opencl_c_ext_fp16_global_atomic_load_store",
+            "__opencl_c_ext_fp16_global_atomic_min_max",
+            "__opencl_c_ext_fp16_local_atomic_load_store",
+            "__opencl_c_ext_fp16_local_atomic_min_max",
+            "__opencl_c_ext_fp32_global_atomic_add",
+            "__opencl_c_ext_fp32_global_atomic_min_max",
+            "__opencl_c_ext_fp32_local_atomic_add",
+            "__opencl_c_ext_fp32_local_atomic_min_max",
+            "__opencl_c_generic_address_space",
+            "__opencl_c_int64",
+            "__opencl_c_integer_dot_product_input_4x8bit",
+            "__opencl_c_integer_dot_product_input_4x8bit_packed",
+            "__opencl_c_program_scope_global_variables",
+            "__opencl_c_subgroups",
+            "__opencl_c_work_group_collective_functions",
+        ],
+    ),
+    (
+        has_fp64,
+        &[
+            "__opencl_c_ext_fp64_global_atomic_add",
+            "__opencl_c_ext_fp64_global_atomic_min_max",
+            "__opencl_c_ext_fp64_local_atomic_add",
+            "__opencl_c_ext_fp64_local_atomic_min_max",
+            "__opencl_c_fp64",
+        ],
+    ),
+];
+
+fn always(_: &Device) -> bool {
+    true
+}
+
+fn has_fp64(device: &Device) -> bool {
+    device.kernel_limits().has_fp64
+}
+
+/// `supportsIndependentForwardProgress` in intel/compute-runtime `hw_info_{dg2,pvc,bmg}.cpp`.
+pub fn has_independent_sub_groups(device: &Device) -> bool {
+    device.card().generation != Generation::XeHpg
+}
+
+/// Only the Max 1550 VG has none (intel/compute-runtime `pvcXtVgDeviceIds` and
+/// `compiler_release_helper_pvc_vg.cpp`).
+pub fn has_matrix_engines(device: &Device) -> bool {
+    device.card().device_id != 0x0bd4
+}
+
+fn select<T: Copy>(table: &[(Condition, &[T])], device: &Device) -> Vec<T> {
+    let rows = table.iter().filter(|(applies, _)| applies(device));
+    rows.flat_map(|(_, items)| *items).copied().collect()
+}
+
+/// The device's extensions.
+pub fn extensions(device: &Device) -> Vec<Versioned> {
+    select(EXTENSIONS, device)
+}
+
+/// The device's optional features of OpenCL C 3.0.
+pub fn features(device: &Device) -> Vec<&'static str> {
+    select(FEATURES, device)
+}
