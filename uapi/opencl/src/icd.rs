@@ -19,6 +19,7 @@ const MODULES: &[fn(&mut EntryPoints)] = &[
     crate::event::entry_points,
     crate::memory::entry_points,
     crate::platform::entry_points,
+    crate::program::entry_points,
     crate::queue::entry_points,
 ];
 

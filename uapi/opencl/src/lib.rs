@@ -20,6 +20,7 @@ mod icd;
 mod info;
 mod memory;
 mod platform;
+mod program;
 mod queue;
 mod status;
 

@@ -1,4 +1,5 @@
-// Pipes between the kernels of a Tilewright reservation set. Compile with -cl-std=CL3.0.
+// Pipes between the kernels of a Tilewright reservation set. They need OpenCL C 1.2, and the
+// functions for whole work-groups need 3.0.
 //
 // A kernel takes a pipe as an argument of type `rs_pipe`. Work-groups with equal IDs share one
 // instance of it: a bounded first-in, first-out queue that is empty when they start. A read blocks
@@ -36,13 +37,29 @@ static inline ulong rs_pipe_instance(rs_pipe p) {
     return (row * (uint)get_num_groups(0) + (uint)get_group_id(0)) % p.instances;
 }
 
-static inline volatile global atomic_uint *rs_pipe_counter(rs_pipe p, uint end) {
+#if __OPENCL_C_VERSION__ >= 200
+#define RS_PIPE_ANYWHERE
+typedef volatile global atomic_uint *rs_pipe_atomic;
+#define RS_PIPE_ACQUIRE(at) atomic_load_explicit(at, memory_order_acquire, memory_scope_device)
+#define RS_PIPE_RELEASE(at, n) atomic_store_explicit(at, n, memory_order_release, memory_scope_device)
+#else
+// This version has no words for these, so they are Clang's and SPIR-V's. The scope 1 is Device, and
+// the semantics 2 and 4 are Acquire and Release (KhronosGroup/SPIRV-Headers `spirv.h`).
+#define RS_PIPE_ANYWHERE __attribute__((opencl_generic))
+typedef volatile global uint *rs_pipe_atomic;
+uint __attribute__((overloadable)) __spirv_AtomicLoad(rs_pipe_atomic, int, int);
+void __attribute__((overloadable)) __spirv_AtomicStore(rs_pipe_atomic, int, int, uint);
+#define RS_PIPE_ACQUIRE(at) __spirv_AtomicLoad(at, 1, 2)
+#define RS_PIPE_RELEASE(at, n) __spirv_AtomicStore(at, 1, 4, n)
+#endif
+
+static inline rs_pipe_atomic rs_pipe_counter(rs_pipe p, uint end) {
     ulong line = rs_pipe_instance(p) * 2 + end;
-    return (volatile global atomic_uint *)(p.counters + line * RS_PIPE_COUNTER_BYTES);
+    return (rs_pipe_atomic)(p.counters + line * RS_PIPE_COUNTER_BYTES);
 }
 
 static inline uint rs_pipe_count(rs_pipe p, uint end) {
-    return atomic_load_explicit(rs_pipe_counter(p, end), memory_order_acquire, memory_scope_device);
+    return RS_PIPE_ACQUIRE(rs_pipe_counter(p, end));
 }
 
 // Blocks until `end` may use the packet at `count`.
@@ -60,14 +77,15 @@ static inline global uchar *rs_pipe_packet(rs_pipe p, uint count) {
 
 static inline void rs_pipe_advance(rs_pipe p, uint end, uint count) {
     uint next = count + 1 == 2 * p.capacity ? 0 : count + 1;
-    atomic_store_explicit(rs_pipe_counter(p, end), next, memory_order_release, memory_scope_device);
+    RS_PIPE_RELEASE(rs_pipe_counter(p, end), next);
 }
 
 // Copies every `step`th unit of a packet, from unit `first`.
-static inline void rs_pipe_copy(uchar *to, const uchar *from, uint bytes, uint first, uint step) {
+static inline void rs_pipe_copy(RS_PIPE_ANYWHERE uchar *to, const RS_PIPE_ANYWHERE uchar *from,
+                                uint bytes, uint first, uint step) {
     if (((ulong)to | (ulong)from | bytes) % sizeof(uint) == 0) {
         for (uint i = first; i < bytes / sizeof(uint); i += step)
-            ((uint *)to)[i] = ((const uint *)from)[i];
+            ((RS_PIPE_ANYWHERE uint *)to)[i] = ((const RS_PIPE_ANYWHERE uint *)from)[i];
     } else {
         for (uint i = first; i < bytes; i += step)
             to[i] = from[i];
@@ -75,20 +93,23 @@ static inline void rs_pipe_copy(uchar *to, const uchar *from, uint bytes, uint f
 }
 
 // Appends the packet at `packet`. One work-item calls it.
-static inline void write_rs_pipe(rs_pipe p, const void *packet) {
+static inline void write_rs_pipe(rs_pipe p, const RS_PIPE_ANYWHERE void *packet) {
     uint count = rs_pipe_count(p, RS_PIPE_WRITER);
     rs_pipe_await(p, RS_PIPE_WRITER, count);
-    rs_pipe_copy(rs_pipe_packet(p, count), (const uchar *)packet, p.packet_bytes, 0, 1);
+    rs_pipe_copy(rs_pipe_packet(p, count), (const RS_PIPE_ANYWHERE uchar *)packet, p.packet_bytes,
+                 0, 1);
     rs_pipe_advance(p, RS_PIPE_WRITER, count);
 }
 
 // Takes the oldest packet into `packet`. One work-item calls it.
-static inline void read_rs_pipe(rs_pipe p, void *packet) {
+static inline void read_rs_pipe(rs_pipe p, RS_PIPE_ANYWHERE void *packet) {
     uint count = rs_pipe_count(p, RS_PIPE_READER);
     rs_pipe_await(p, RS_PIPE_READER, count);
-    rs_pipe_copy((uchar *)packet, rs_pipe_packet(p, count), p.packet_bytes, 0, 1);
+    rs_pipe_copy((RS_PIPE_ANYWHERE uchar *)packet, rs_pipe_packet(p, count), p.packet_bytes, 0, 1);
     rs_pipe_advance(p, RS_PIPE_READER, count);
 }
+
+#if __OPENCL_C_VERSION__ >= 200
 
 static inline void rs_pipe_barrier(void) {
     work_group_barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE, memory_scope_device);
@@ -129,5 +150,7 @@ static inline void work_group_read_rs_pipe(rs_pipe p, void *packet) {
                  rs_pipe_group_items());
     work_group_commit_rs_pipe(p, RS_PIPE_READER);
 }
+
+#endif
 
 #endif

@@ -59,6 +59,8 @@ pub use device::{
 };
 pub use encode::MAX_PATTERN;
 pub use error::{Error, ErrorKind, Result};
+#[doc(hidden)]
+pub use program::compile::Header;
 pub use program::compile::{Compiled, Source, Spirv};
 #[doc(hidden)]
 pub use program::zebin::digest_layouts;

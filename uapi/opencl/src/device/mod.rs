@@ -68,7 +68,6 @@ impl Device {
     }
 
     /// The names of its extensions and of its OpenCL C features.
-    #[allow(dead_code)]
     pub fn reported_names(&self) -> Vec<&'static str> {
         let extensions = extensions::extensions(&self.runtime).into_iter();
         let features = extensions::features(&self.runtime);

@@ -9,3 +9,4 @@ mod devices;
 mod events;
 mod memory;
 mod pointers;
+mod programs;

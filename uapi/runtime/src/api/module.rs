@@ -76,6 +76,12 @@ impl Module {
         Some((self.context).buffer(data.clone(), data.size(), Some(&self.member)))
     }
 
+    /// The size of those variables that its kernels can write.
+    #[doc(hidden)]
+    pub fn global_variable_bytes(&self) -> u64 {
+        self.loaded.image.global_bytes()
+    }
+
     /// Copies a program-scope variable's bytes now. This waits for no list.
     pub fn read_variable(&self, name: &str) -> Result<Vec<u8>> {
         let (address, size) = self.loaded.variable(name)?;

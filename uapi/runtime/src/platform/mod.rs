@@ -15,6 +15,7 @@ mod error;
 mod exports;
 mod memory_object;
 mod process;
+mod program;
 mod queue;
 mod spare_events;
 
@@ -34,5 +35,8 @@ pub use memory_object::{
     Access, Bytes, HostMemory, Layout, Mapping, MemoryObject, Transfer, WeakMemoryObject,
 };
 pub use process::Platform;
+pub use program::{
+    Attachment, Binary, BinaryKind, Build, BuildStatus, BuildTarget, Executable, Program,
+};
 pub use queue::{Queue, wait};
 pub use spare_events::SpareEvents;

@@ -23,6 +23,7 @@ pub(crate) struct Image {
     /// The constants, and then the other variables.
     pub data: Option<Allocation>,
     globals_offset: u64,
+    global_bytes: u64,
     /// None unless a kernel calls `printf`.
     pub printer: Option<Arc<Printer>>,
 }
@@ -41,6 +42,7 @@ impl Image {
             code: Allocation::new(space, Place::Code(vram), code_bytes, CODE_ALIGNMENT)?,
             data: (program.data.size() > 0).then(data).transpose()?,
             globals_offset: program.globals_offset,
+            global_bytes: program.data.size().saturating_sub(program.globals_offset),
             printer: None,
         };
         // Kernels can pass on pointers to variables and functions.
@@ -74,6 +76,10 @@ impl Image {
 
     pub fn constants(&self) -> GpuAddress {
         (self.data.as_ref()).map_or(GpuAddress(0), Allocation::address)
+    }
+
+    pub fn global_bytes(&self) -> u64 {
+        self.global_bytes
     }
 
     pub fn globals(&self) -> GpuAddress {

@@ -1,23 +1,28 @@
 //! OpenCL C and SPIR-V to zebin, through Intel's `ocloc` program.
 
 mod cache;
+mod folder;
 mod options;
 mod process;
 mod spirv;
 
-use std::os::unix::fs::symlink;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::sync::Arc;
+use std::{env, io};
 
+use tilewright_fork::PerProcess;
 use tilewright_fork::sync::Mutex;
-use tilewright_fork::{PerProcess, reserve_stdio};
 
 pub use spirv::Spirv;
 
 use super::set::PIPE_HEADER;
+use super::zebin;
 use crate::device::{CardInfo, Device, Generation};
 use crate::error::{Error, ErrorKind, Result, ensure};
+use folder::Folder;
 
+const SOURCE: &str = "module.cl";
 const OUTPUT: &str = "module.zebin";
 
 /// What [`Device::compile`] takes.
@@ -35,12 +40,35 @@ pub enum Source<'a> {
     },
     /// SPIR-V modules, which are linked into one.
     Spirv(&'a [Spirv]),
+    /// A source as OpenCL's API gives it. It can include `headers`, and files in the working folder.
+    #[doc(hidden)]
+    OpenClCWith {
+        text: &'a [u8],
+        headers: &'a [Header<'a>],
+    },
+}
+
+/// A header that is given as text.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct Header<'a> {
+    /// What `#include` calls it.
+    pub name: String,
+    pub text: &'a [u8],
+}
+
+/// How far the compiler takes a source.
+#[derive(Clone, Copy, PartialEq)]
+enum Product {
+    Zebin,
+    Spirv,
 }
 
 impl<'a> Source<'a> {
-    fn text(self) -> Option<&'a str> {
+    fn text(self) -> Option<&'a [u8]> {
         match self {
-            Self::OpenClC(text) | Self::OpenClCIn { text, .. } => Some(text),
+            Self::OpenClC(text) | Self::OpenClCIn { text, .. } => Some(text.as_bytes()),
+            Self::OpenClCWith { text, .. } => Some(text),
             Self::Spirv(_) => None,
         }
     }
@@ -96,7 +124,10 @@ impl Compiler {
         }
         let log = output.stdout + &output.stderr;
         // It ends a failure by repeating its command line.
-        let log = log.split("Command was:").next().unwrap_or_default().trim();
+        let log = log.split("Command was:").next().unwrap_or_default();
+        // `-q` would silence its warnings too.
+        let log = options::as_the_caller_names_files(&log.replace("Build succeeded.", ""));
+        let log = log.trim();
         ensure!(
             output.status == 0,
             BuildFailed,
@@ -106,64 +137,77 @@ impl Compiler {
         Ok(log.to_owned())
     }
 
-    fn build(&self, source: Source, device: &str, options: &str) -> Result<Compiled> {
-        let folder = tempfile::Builder::new()
-            .prefix("tilewright-")
-            .tempdir()
-            .map_err(failed)?;
-        let write = |name: &str, bytes: &[u8]| {
-            let _stdio = reserve_stdio();
-            fs::write(folder.path().join(name), bytes).map_err(failed)
-        };
-        let link = |to: &Path, name: &str| {
-            std::path::absolute(Path::new(".").join(to))
-                .and_then(|to| symlink(to, folder.path().join(name)))
-                .map_err(failed)
-        };
-        let run = |arguments: &[&str]| self.run(folder.path(), arguments);
-        let input: &[&str] = match source {
-            Source::OpenClC(text) | Source::OpenClCIn { text, .. } => {
-                link(Path::new("."), options::WORKING_FOLDER)?;
-                if let Source::OpenClCIn { folder, .. } = source {
-                    link(folder, options::SOURCE_FOLDER)?;
-                }
-                write(options::PIPE_HEADER_NAME, PIPE_HEADER.as_bytes())?;
-                write("module.cl", text.as_bytes())?;
-                &["module.cl"]
-            }
+    /// Joins `modules` into `module.bc`, and returns what it printed.
+    fn link(&self, folder: &Folder, modules: &[Spirv]) -> Result<String> {
+        let names: Vec<_> = (0..modules.len())
+            .map(|index| format!("{index}.spv"))
+            .collect();
+        let mut arguments = vec!["link", "-out_format", "LLVM_BC", "-out", "module.bc"];
+        for (name, module) in names.iter().zip(modules) {
+            folder.write(name, module.as_bytes())?;
+            arguments.extend(["-file", name]);
+        }
+        self.run(&folder.path, &arguments)
+    }
+
+    /// Writes `source` to `folder`, and returns the arguments that name it.
+    fn give(&self, folder: &Folder, source: Source) -> Result<&'static [&'static str]> {
+        match source {
             Source::Spirv([module]) => {
-                write("module.spv", module.as_bytes())?;
-                &["module.spv", "-spirv_input"]
+                folder.write("module.spv", module.as_bytes())?;
+                return Ok(&["module.spv", "-spirv_input"]);
             }
             Source::Spirv(modules) => {
-                let names: Vec<_> = (0..modules.len())
-                    .map(|index| format!("{index}.spv"))
-                    .collect();
-                let mut arguments = vec!["link", "-out_format", "LLVM_BC", "-out", "module.bc"];
-                for (name, module) in names.iter().zip(modules) {
-                    write(name, module.as_bytes())?;
-                    arguments.extend(["-file", name]);
-                }
-                run(&arguments)?;
-                &["module.bc", "-llvm_input"]
+                self.link(folder, modules)?;
+                return Ok(&["module.bc", "-llvm_input"]);
             }
+            Source::OpenClC(_) | Source::OpenClCWith { headers: [], .. } => {}
+            Source::OpenClCIn { folder: own, .. } => folder.link(options::SOURCE_FOLDER, own)?,
+            Source::OpenClCWith { headers, .. } => folder.write_headers(headers)?,
+        }
+        folder.link(options::WORKING_FOLDER, Path::new("."))?;
+        folder.write(options::PIPE_HEADER_NAME, PIPE_HEADER.as_bytes())?;
+        folder.write(SOURCE, source.text().unwrap_or_default())?;
+        Ok(&[SOURCE])
+    }
+
+    fn build(
+        &self,
+        source: Source,
+        device: &str,
+        options: &str,
+        product: Product,
+    ) -> Result<Compiled> {
+        let folder = Folder::new()?;
+        let input = self.give(&folder, source)?;
+        let form = match product {
+            Product::Zebin => "-exclude_ir",
+            Product::Spirv => "-spv_only",
         };
         let compile = [
-            "compile",
-            "-q",
-            "-exclude_ir",
-            "-device",
-            device,
-            "-o",
-            OUTPUT,
-            "-options",
-            options,
-            "-file",
+            "compile", form, "-device", device, "-o", OUTPUT, "-options", options, "-file",
         ];
-        let log = run(&[&compile, input].concat())?;
-        let _stdio = reserve_stdio();
-        let zebin = fs::read(folder.path().join(OUTPUT)).map_err(failed)?;
+        let log = self.run(&folder.path, &[&compile, input].concat())?;
+        let zebin = folder.read(OUTPUT)?;
         Ok(Compiled { zebin, log })
+    }
+
+    /// What the cache has under `key`, or else what `make` gives, which is then kept.
+    fn cached<'a>(
+        &'a self,
+        key: impl IntoIterator<Item = &'a [u8]>,
+        make: impl FnOnce() -> Result<Compiled>,
+    ) -> Result<Compiled> {
+        let key = cache::digest([self.identity.as_bytes()].into_iter().chain(key));
+        let entry = cache::folder().map(|folder| cache::Entry::new(&folder, key));
+        if let Some(compiled) = entry.as_ref().and_then(cache::Entry::read) {
+            return Ok(compiled);
+        }
+        let compiled = make()?;
+        if let Some(Err(error)) = entry.map(|entry| entry.write(&compiled)) {
+            tracing::warn!("cannot keep a compiled module: {error}");
+        }
+        Ok(compiled)
     }
 }
 
@@ -203,36 +247,86 @@ impl Device {
     /// `TILEWRIGHT_CACHE`, or else in `tilewright` in the user's cache folder. Sources that include
     /// files of their own are not kept, since those may change.
     pub fn compile(&self, source: Source<'_>, options: &str) -> Result<Compiled> {
-        let (compiler, card) = (Compiler::find()?, self.card());
-        let is_self_contained =
-            (source.text()).is_none_or(|text| !options::may_read_files(text, options));
+        self.make(source, options, Product::Zebin)
+    }
+
+    /// Compiles OpenCL C only as far as SPIR-V, for linking later. Returns the log too.
+    #[doc(hidden)]
+    pub fn compile_to_spirv(&self, source: Source<'_>, options: &str) -> Result<(Spirv, String)> {
+        let Compiled { zebin: file, log } = self.make(source, options, Product::Spirv)?;
+        Ok((Spirv::new(&file)?, log))
+    }
+
+    /// Checks that `modules` can be linked, though they may leave symbols undefined.
+    #[doc(hidden)]
+    pub fn check_link(&self, modules: &[Spirv]) -> Result<String> {
+        Compiler::find()?.link(&Folder::new()?, modules)
+    }
+
+    /// Checks that [`Module::new`](crate::Module::new) can read `file` for this device, and returns
+    /// the options that it was compiled with.
+    #[doc(hidden)]
+    pub fn check_module(&self, file: &[u8]) -> Result<String> {
+        zebin::parse(file, self.generation(), 0)?;
+        zebin::build_options(file, self.generation())
+    }
+
+    /// The extensions and OpenCL C features that the compiler lists for this device.
+    #[doc(hidden)]
+    pub fn compiler_features(&self) -> Result<Arc<[String]>> {
+        type Features = Arc<[String]>;
+        static KNOWN: PerProcess<Mutex<HashMap<&'static str, Features>>> = PerProcess::new();
+        let device = self.compiler_target();
+        if let Some(features) = KNOWN.get().lock().get(device) {
+            return Ok(features.clone());
+        }
+        let (compiler, folder) = (Compiler::find()?, Folder::new()?);
+        let query = |name| compiler.run(&folder.path, &["query", name, "-device", device]);
+        let text = query("CL_DEVICE_EXTENSIONS")? + " " + &query("CL_DEVICE_OPENCL_C_FEATURES")?;
+        // A feature has a colon and its version after it.
+        let names = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let names = names.filter(|it| it.starts_with("cl_") || it.starts_with("__opencl_c_"));
+        let features: Features = names.map(str::to_owned).collect();
+        KNOWN.get().lock().insert(device, features.clone());
+        Ok(features)
+    }
+
+    /// The compiler's name for this kind of device.
+    #[doc(hidden)]
+    pub fn compiler_target(&self) -> &'static str {
+        target(self.card())
+    }
+
+    fn make(&self, source: Source<'_>, options: &str, product: Product) -> Result<Compiled> {
+        let compiler = Compiler::find()?;
+        let may_read_files =
+            |text| options::may_read_files(&String::from_utf8_lossy(text), options);
+        let is_self_contained = !source.text().is_some_and(may_read_files);
         let inputs = match source {
-            Source::OpenClC(text) | Source::OpenClCIn { text, .. } => {
-                vec![text.as_bytes(), PIPE_HEADER.as_bytes()]
-            }
             Source::Spirv(modules) => modules.iter().map(Spirv::as_bytes).collect(),
+            _ => vec![source.text().unwrap_or_default(), PIPE_HEADER.as_bytes()],
         };
         ensure!(
             !inputs.is_empty(),
             InvalidArgument,
             "there is no module to compile"
         );
-        let (device, options) = (
-            target(card),
-            options::complete(options, source, card.generation),
+        let device = self.compiler_target();
+        let options = options::complete(options, source, self.card().generation);
+        let build = || compiler.build(source, device, &options, product);
+        // A header of the caller's could stand in for ours.
+        let has_headers = matches!(
+            source,
+            Source::OpenClCWith {
+                headers: [_, ..],
+                ..
+            }
         );
-
-        let settings = [compiler.identity.as_str(), device, &options].map(str::as_bytes);
-        let key = cache::digest(settings.into_iter().chain(inputs));
-        let folder = cache::folder().filter(|_| is_self_contained);
-        let entry = folder.map(|folder| cache::Entry::new(&folder, key));
-        if let Some(compiled) = entry.as_ref().and_then(cache::Entry::read) {
-            return Ok(compiled);
+        if !is_self_contained || has_headers {
+            return build();
         }
-        let compiled = compiler.build(source, device, &options)?;
-        if let Some(Err(error)) = entry.map(|entry| entry.write(&compiled)) {
-            tracing::warn!("cannot keep a compiled module: {error}");
-        }
-        Ok(compiled)
+        let stage = (product == Product::Spirv).then_some("-spv_only");
+        let settings = stage.into_iter().chain([device, &options]);
+        compiler.cached(settings.map(str::as_bytes).chain(inputs), build)
     }
 }

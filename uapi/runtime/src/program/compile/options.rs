@@ -6,16 +6,19 @@
 use super::Source;
 use crate::device::Generation;
 
-/// Links to the caller's working folder and to the source's.
+/// Links to the caller's working folder, to the source's, and to the headers that are given as text.
 pub(super) const WORKING_FOLDER: &str = "working-folder";
 pub(super) const SOURCE_FOLDER: &str = "source-folder";
+pub(super) const HEADERS_FOLDER: &str = "embedded-headers";
 pub(super) const PIPE_HEADER_NAME: &str = "tilewright_pipe.h";
 
 /// The caller's options with ours.
 pub(super) fn complete(given: &str, source: Source<'_>, generation: Generation) -> String {
     let mut options = String::new();
-    if let Source::OpenClCIn { .. } = source {
-        options += &format!("-I{SOURCE_FOLDER} ");
+    match source {
+        Source::OpenClCIn { .. } => options += &format!("-I{SOURCE_FOLDER} "),
+        Source::OpenClCWith { .. } => options += &format!("-I{HEADERS_FOLDER} "),
+        _ => {}
     }
     let (mut is_quoted, mut expects_folder) = (false, false);
     let words = given.split(|c: char| {
@@ -41,6 +44,9 @@ pub(super) fn complete(given: &str, source: Source<'_>, generation: Generation) 
         }
         options += "-I.";
     }
+    if let Source::OpenClCWith { .. } = source {
+        options += &format!(" -I{WORKING_FOLDER}");
+    }
     options.trim_end().to_owned()
 }
 
@@ -50,6 +56,12 @@ fn from_working_folder(folder: &str) -> String {
         true => folder.into(),
         false => format!("{quote}{WORKING_FOLDER}/{path}"),
     }
+}
+
+/// The compiler's `log`, without the names of our links in its paths.
+pub(super) fn as_the_caller_names_files(log: &str) -> String {
+    let [working, headers] = [WORKING_FOLDER, HEADERS_FOLDER].map(|link| format!("{link}/"));
+    log.replace(&working, "").replace(&headers, "")
 }
 
 /// Level Zero's spellings, as the compiler's (intel/compute-runtime `module_imp.cpp`).

@@ -122,7 +122,8 @@ impl Spirv {
         Ok(())
     }
 
-    pub(super) fn as_bytes(&self) -> &[u8] {
+    /// The module's file, with the constants' present values.
+    pub fn as_bytes(&self) -> &[u8] {
         self.words.as_bytes()
     }
 }

@@ -312,7 +312,8 @@ impl KernelLayout {
         }
         for argument in &mut layout.arguments {
             let value = argument.kind == ArgumentKind::Value;
-            if value && argument.type_name == "rs_pipe" && argument.size == PIPE_BYTES {
+            let is_named_pipe = matches!(&*argument.type_name, "rs_pipe" | "rs_pipe_mobileye");
+            if value && is_named_pipe && argument.size == PIPE_BYTES {
                 argument.kind = ArgumentKind::Pipe;
             }
         }

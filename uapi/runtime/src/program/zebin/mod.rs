@@ -48,10 +48,7 @@ pub(crate) fn parse(file: &[u8], generation: Generation, code_padding: usize) ->
         "the module has {} bytes, and the limit is {MAX_FILE_BYTES}",
         file.len()
     );
-    let file = match file.starts_with(&object::archive::MAGIC) {
-        true => member_for(file, generation)?,
-        false => file,
-    };
+    let file = zebin_in(file, generation)?;
     let sections = sections(file, generation)?;
     let notes = target::Notes::read(file, &sections)?;
     notes.check(generation)?;
@@ -72,6 +69,21 @@ pub(crate) fn parse(file: &[u8], generation: Generation, code_padding: usize) ->
     };
     let kernels = layout::of_all(&info, &notes, generation)?;
     Program::new(file, &sections, kernels, code_padding)
+}
+
+/// The options that the zebin in `file` was compiled with, if it has them.
+pub(crate) fn build_options(file: &[u8], generation: Generation) -> Result<String> {
+    let file = zebin_in(file, generation)?;
+    let section = sections(file, generation)?.section_by_name(Le, b".misc.buildOptions");
+    let text = section.map_or(Ok(&[][..]), |(_, section)| section.data(Le, file));
+    Ok(String::from_utf8_lossy(text.map_err(damaged)?).replace('\0', " "))
+}
+
+fn zebin_in(file: &[u8], generation: Generation) -> Result<&[u8]> {
+    match file.starts_with(&object::archive::MAGIC) {
+        true => member_for(file, generation),
+        false => Ok(file),
+    }
 }
 
 /// For the fuzz target: reads and relocates a zebin without loading it, and returns a digest of each
