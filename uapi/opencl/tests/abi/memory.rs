@@ -376,6 +376,22 @@ fn maps_show_the_contents_and_unmaps_keep_what_was_written() {
 }
 
 #[test]
+fn neighbouring_maps_for_writing_share_no_cache_line() {
+    let it = Fixture::new();
+    let buffer = buffer_with(it.context, &[0; 200]);
+    let halves = [0, 100].map(|at| map(it.queue, buffer, CL_MAP_WRITE, at, 100));
+    assert_ne!(
+        pointer(halves[0]).addr() / 256,
+        pointer(halves[1]).addr() / 256
+    );
+    for (half, byte) in halves.into_iter().zip([1, 2]) {
+        half.fill(byte);
+        enqueue!(clEnqueueUnmapMemObject(it.queue, buffer, pointer(half)));
+    }
+    assert_eq!(contents(it.queue, buffer), [[1; 100], [2; 100]].concat());
+}
+
+#[test]
 fn a_cancelled_map_writes_nothing_back() {
     let (it, data) = (Fixture::new(), sample(256, 1));
     let (buffer, gate) = (buffer_with(it.context, &data), it.user_event());

@@ -12,6 +12,7 @@ use super::allocations::{
 };
 use super::descriptor::resolve;
 use super::error::{Cause, Result, require};
+use super::kept_frees::KeptFrees;
 use super::memory_object::{MemoryObject, homes_of};
 use super::process::Platform;
 use super::queue::Queue;
@@ -52,6 +53,7 @@ pub struct Context {
     max_allocation: u64,
     /// The devices whose VRAM holds its memory objects.
     pub(super) homes: Arc<[Device]>,
+    pub(super) kept_frees: KeptFrees<Buffer>,
 }
 
 impl Context {
@@ -72,11 +74,13 @@ impl Context {
             device,
             max_allocation: max_allocation(device),
         });
+        let address_space = platform.address_space(&devices)?;
         Ok(Self {
             platform,
             id: ContextId::new(),
-            address_space: platform.address_space(&devices)?,
-            homes: homes_of(&listed),
+            homes: homes_of(&listed, &address_space),
+            address_space,
+            kept_frees: KeptFrees::new(),
             listed,
             covered: covered.collect(),
             max_allocation: devices.iter().map(max_allocation).max().unwrap_or(0),
@@ -297,9 +301,10 @@ impl Context {
             let why = format_args!("{pointer:p} was allocated only during its free");
             return Err(Cause::INVALID_ARGUMENT.because(why));
         };
-        if policy != FreePolicy::Deferred {
+        match policy {
+            FreePolicy::Deferred => self.kept_frees.free(allocation.buffer),
             // SAFETY: the caller's promise.
-            unsafe { allocation.buffer.presume_idle() };
+            _ => unsafe { allocation.buffer.presume_idle() },
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ pub mod description;
 mod descriptor;
 mod error;
 mod exports;
+mod kept_frees;
 mod memory_object;
 mod process;
 mod program;

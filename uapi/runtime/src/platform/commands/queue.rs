@@ -12,7 +12,8 @@ use super::held::{Dependant, Work, release};
 use super::profile::device_time;
 use crate::platform::Context;
 use crate::platform::error::{Error, Result};
-use crate::{Append, Device, Event, EventFlags, List, ListOptions, Order, Priority};
+use crate::platform::kept_frees::{Keeper, KeptFrees};
+use crate::{Append, Buffer, Device, Event, EventFlags, List, ListOptions, Order, Priority};
 
 /// The most completions that a queue keeps for its next commands.
 const MAX_SPARES: usize = 1 << 15;
@@ -51,6 +52,7 @@ pub struct CommandQueue(Arc<Inner>);
 struct Inner {
     state: Mutex<State>,
     spares: Mutex<Vec<Completion>>,
+    kept_frees: KeptFrees<Buffer>,
     id: u64,
     options: QueueOptions,
     // The list has these too, but they are needed without its lock.
@@ -85,6 +87,7 @@ impl CommandQueue {
                 unreported: None,
             }),
             spares: Mutex::default(),
+            kept_frees: context.kept_frees.clone(),
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             options,
             context: context.address_space().clone(),
@@ -229,6 +232,7 @@ impl CommandQueue {
             queue: self.0.clone(),
             number,
             completion: completion.clone(),
+            _frees: self.0.kept_frees.keeper(),
             // One more, for this call.
             unsettled: AtomicUsize::new(after.len() + 1),
             command: Mutex::new(Some((after.clone(), work))),
@@ -298,6 +302,7 @@ struct Held {
     queue: Arc<Inner>,
     number: u64,
     completion: Completion,
+    _frees: Keeper<Buffer>,
     unsettled: AtomicUsize,
     /// What it waits for, and its work.
     command: Mutex<Option<(Vec<Completion>, Work)>>,

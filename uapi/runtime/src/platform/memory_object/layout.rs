@@ -12,7 +12,7 @@ pub struct Layout {
     pub size: usize,
     /// From one row to the next, and from one slice to the next.
     pub pitches: [usize; 2],
-    pub(super) extent: [usize; 3],
+    extent: [usize; 3],
 }
 
 impl Layout {
@@ -62,6 +62,16 @@ impl Layout {
         self.size == self.extent.iter().product::<usize>()
     }
 
+    /// Cuts it into boxes of at most so many rows. Each has its first row and slice, and its extent.
+    pub(super) fn parts(&self, most_rows: usize) -> impl Iterator<Item = ([usize; 2], [usize; 3])> {
+        let [width, height, depth] = self.extent;
+        let (rows, slices) = (height.min(most_rows), (most_rows / height).max(1));
+        (0..depth).step_by(slices).flat_map(move |z| {
+            let part = move |y| ([y, z], [width, rows.min(height - y), slices.min(depth - z)]);
+            (0..height).step_by(rows).map(part)
+        })
+    }
+
     /// Whether it shares a byte with a box like it that starts `distance` bytes later.
     pub(super) fn overlaps_at(&self, distance: u64) -> bool {
         let [width, height, depth] = self.extent.map(|it| it as u64);
@@ -80,6 +90,19 @@ impl Layout {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn parts_have_each_row_once() {
+        let layout = Layout::new([0; 3], [2, 5, 7], [0; 2]).unwrap();
+        for most_rows in 1..40 {
+            let mut rows = Vec::new();
+            for ([y, z], [width, height, depth]) in layout.parts(most_rows) {
+                assert!(width == 2 && height * depth <= most_rows);
+                rows.extend((0..height * depth).map(|it| y + it % height + (z + it / height) * 5));
+            }
+            assert_eq!(rows, Vec::from_iter(0..35));
+        }
+    }
 
     #[test]
     fn boxes_overlap_exactly_when_they_share_a_byte() {

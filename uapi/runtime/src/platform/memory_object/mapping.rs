@@ -14,6 +14,9 @@ use crate::platform::error::{Cause, Result, require};
 use crate::platform::process::Platform;
 use crate::{Append, Buffer, List, Operand, Order, is_device_pointer};
 
+/// The longest line in which a GPU caches host memory: Xe2's (intel/compute-runtime `cacheLineSize`).
+const LINE: u64 = 256;
+
 /// Pinned memory that stands for a range of a storage. It is among the process's allocations, so
 /// that the engines copy straight to and from a mapped pointer.
 pub(super) struct Shadow {
@@ -24,12 +27,7 @@ pub(super) struct Shadow {
 
 impl Shadow {
     fn new(storage: &Storage, wanted: &Range<u64>) -> Result<Self> {
-        // Pinning is slow, so one shadow should serve later maps too. But a small map of a large
-        // buffer must not pin it all.
-        let range = match wanted.end - wanted.start >= storage.size / 4 {
-            true => 0..storage.size,
-            false => wanted.start - wanted.start % MemoryObject::ALIGNMENT as u64..wanted.end,
-        };
+        let range = wanted.start - wanted.start % LINE..wanted.end;
         let (platform, size) = (Platform::get()?, range.end - range.start);
         let buffer = storage.space.host_buffer(size)?;
         // It belongs to no context, so no call frees it.
@@ -87,20 +85,35 @@ fn covers(outer: &Range<u64>, inner: &Range<u64>) -> bool {
     outer.start <= inner.start && inner.end <= outer.end
 }
 
+pub(super) fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
+    one.start.max(other.start) < one.end.min(other.end)
+}
+
 impl Mappings {
     /// Those for writing that have any byte of `range`.
     fn writers(&self, range: &Range<u64>) -> impl Iterator<Item = &Mapped> {
         let all = self.open.iter().map(|it| &*it.0);
         all.filter(|it| it.access != Access::Read)
-            .filter(|it| it.range.start < range.end && range.start < it.range.end)
+            .filter(|it| overlap(&it.range, range))
     }
 
     pub fn shadow_for(&mut self, storage: &Storage, range: &Range<u64>) -> Result<Arc<Shadow>> {
         if let Some(last) = (self.last_shadow.as_ref()).filter(|it| covers(&it.range, range)) {
             return Ok(last.clone());
         }
-        let shadow = Arc::new(Shadow::new(storage, range)?);
-        Ok(self.last_shadow.insert(shadow).clone())
+        // Pinning is slow, so one shadow should serve later maps too. But a small map of a large
+        // buffer must not pin it all.
+        let (whole, is_large) = (0..storage.size, range.end - range.start >= storage.size / 4);
+        let shadow = Shadow::new(storage, if is_large { &whole } else { range })?;
+        Ok(self.last_shadow.insert(Arc::new(shadow)).clone())
+    }
+
+    /// Whether a new mapping would share a cache line with another, and the host may write either.
+    /// The copy for one could then leave the GPU with stale bytes of the other.
+    fn would_share_line(&self, range: &Range<u64>, access: Access) -> bool {
+        let lines = range.start - range.start % LINE..range.end.next_multiple_of(LINE);
+        let mut near = self.open.iter().filter(|it| overlap(&it.0.range, &lines));
+        near.any(|it| access != Access::Read || it.0.access != Access::Read)
     }
 
     pub fn end_all_of(&mut self, owner: u64) {
@@ -150,6 +163,9 @@ impl MemoryObject {
             HostView::Shadow => {
                 let shadow = match writer.and_then(|it| it.shadow.clone()) {
                     Some(shadow) => shadow,
+                    None if mappings.would_share_line(&range, access) => {
+                        Arc::new(Shadow::new(storage, &range)?)
+                    }
                     None => mappings.shadow_for(storage, &range)?,
                 };
                 let start = shadow.buffer.as_ptr().expose_provenance();

@@ -17,11 +17,12 @@ use crate::platform::error::{Cause, Result};
 use crate::{Append, Buffer, Context, Device, Event, List, Order};
 
 /// The homes of a context of `devices`. A root stands for its tiles, unless there is only one.
-pub(in crate::platform) fn homes_of(devices: &[Device]) -> Arc<[Device]> {
+pub(in crate::platform) fn homes_of(devices: &[Device], space: &Context) -> Arc<[Device]> {
     let mut homes = Vec::new();
     for device in devices {
         let is_shared = (devices.iter()).any(|it| it != device && it.shares_card_with(device));
-        let root = device.root_device().filter(|_| is_shared);
+        let is_usable = |root: &Device| is_shared && space.devices().any(|it| it == root);
+        let root = device.root_device().filter(is_usable);
         let home = root.unwrap_or_else(|| device.clone());
         if !homes.contains(&home) {
             homes.push(home);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::mapping::is_mapped_for_writing;
+use super::mapping::{is_mapped_for_writing, overlap};
 use super::{Access, Layout, MemoryObject};
 use crate::platform::error::Result;
 use crate::platform::process::Platform;
@@ -159,9 +159,7 @@ impl Transfer {
             (Source::Rectangle(_, [to, from]), ..) if to.pitches == from.pitches => {
                 to.overlaps_at(distance)
             }
-            (_, Place::Object(_, to), Place::Object(_, from)) => {
-                to.start < from.end && from.start < to.end
-            }
+            (_, Place::Object(_, to), Place::Object(_, from)) => overlap(to, from),
             _ => distance < from.size(),
         }
     }
@@ -222,24 +220,20 @@ fn copy_boxes(
     layouts: &[Layout; 2],
     order: Order<'_>,
 ) -> crate::Result<()> {
-    let [width, height, depth] = layouts[0].extent;
-    let (rows, slices) = (height.min(MOST_ROWS), (MOST_ROWS / height).max(1));
     let (waits, signal) = order.split();
-    for z in (0..depth).step_by(slices) {
-        for y in (0..height).step_by(rows) {
-            let [to, from] = [0, 1].map(|side| {
-                let [row, slice] = layouts[side].pitches.map(|it| it as u64);
-                (sides[side].clone()).rows(y as u64 * row + z as u64 * slice, row, slice)
-            });
-            let extent = [width, rows.min(height - y), slices.min(depth - z)];
-            let order = match (y + z == 0, y + rows >= height && z + slices >= depth) {
-                (true, true) => order,
-                (true, false) => waits,
-                (false, true) => signal,
-                (false, false) => Order::NONE,
-            };
-            on.copy_region_any(&to, &from, extent.map(|it| it as u64), order)?;
-        }
+    let mut parts = layouts[0].parts(MOST_ROWS).enumerate().peekable();
+    while let Some((index, ([y, z], extent))) = parts.next() {
+        let [to, from] = [0, 1].map(|side| {
+            let [row, slice] = layouts[side].pitches.map(|it| it as u64);
+            (sides[side].clone()).rows(y as u64 * row + z as u64 * slice, row, slice)
+        });
+        let order = match (index == 0, parts.peek().is_none()) {
+            (true, true) => order,
+            (true, false) => waits,
+            (false, true) => signal,
+            (false, false) => Order::NONE,
+        };
+        on.copy_region_any(&to, &from, extent.map(|it| it as u64), order)?;
     }
     Ok(())
 }
