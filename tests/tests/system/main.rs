@@ -20,6 +20,7 @@ mod lifetimes;
 mod loss;
 mod mistakes;
 mod modules;
+mod mutation;
 mod offload;
 mod operands;
 mod overlap;

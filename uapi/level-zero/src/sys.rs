@@ -21,6 +21,7 @@ pub const ZE_KERNEL_MAX_GROUP_SIZE_PROPERTIES_EXT_NAME: &ffi::CStr = c"ZE_extens
 pub const ZE_EVENT_QUERY_KERNEL_TIMESTAMPS_EXT_NAME: &ffi::CStr = c"ZE_extension_event_query_kernel_timestamps";
 pub const ZE_EVENT_POOL_COUNTER_BASED_EXP_NAME: &ffi::CStr = c"ZE_experimental_event_pool_counter_based";
 pub const ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME: &ffi::CStr = c"ZE_experimental_immediate_command_list_append";
+pub const ZE_MUTABLE_COMMAND_LIST_EXP_NAME: &ffi::CStr = c"ZE_experimental_mutable_command_list";
 pub const ZE_DRIVER_DDI_HANDLES_EXT_NAME: &ffi::CStr = c"ZE_extension_driver_ddi_handles";
 pub const ZE_CACHELINE_SIZE_EXT_NAME: &ffi::CStr = c"ZE_extension_device_cache_line_size";
 pub const ZE_DEVICE_USABLEMEM_SIZE_PROPERTIES_EXT_NAME: &ffi::CStr = c"ZE_extension_device_usablemem_size_properties";
@@ -125,6 +126,7 @@ pub const ZE_RESULT_ERROR_UNSUPPORTED_SIZE: _ze_result_t = 2013265929;
 pub const ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT: _ze_result_t = 2013265930;
 pub const ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT: _ze_result_t = 2013265931;
 pub const ZE_RESULT_ERROR_INVALID_ENUMERATION: _ze_result_t = 2013265932;
+pub const ZE_RESULT_ERROR_UNSUPPORTED_ENUMERATION: _ze_result_t = 2013265933;
 pub const ZE_RESULT_ERROR_INVALID_NATIVE_BINARY: _ze_result_t = 2013265935;
 pub const ZE_RESULT_ERROR_INVALID_GLOBAL_NAME: _ze_result_t = 2013265936;
 pub const ZE_RESULT_ERROR_INVALID_KERNEL_NAME: _ze_result_t = 2013265937;
@@ -135,6 +137,7 @@ pub const ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX: _ze_result_t = 20132659
 pub const ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE: _ze_result_t = 2013265942;
 pub const ZE_RESULT_ERROR_INVALID_COMMAND_LIST_TYPE: _ze_result_t = 2013265945;
 pub const ZE_RESULT_ERROR_OVERLAPPING_REGIONS: _ze_result_t = 2013265946;
+pub const ZE_RESULT_ERROR_INVALID_KERNEL_HANDLE: _ze_result_t = 2013265948;
 pub const ZE_RESULT_ERROR_ADDRESS_NOT_FOUND: _ze_result_t = 2013265953;
 pub const ZE_RESULT_ERROR_UNKNOWN: _ze_result_t = 2147483646;
 pub type _ze_result_t = ffi::c_uint;
@@ -154,6 +157,12 @@ pub const ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC: _ze_structure_ty
 pub const ZE_STRUCTURE_TYPE_MODULE_PROGRAM_EXP_DESC: _ze_structure_type_t = 131074;
 pub const ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2: _ze_structure_type_t = 131078;
 pub const ZE_STRUCTURE_TYPE_COUNTER_BASED_EVENT_POOL_EXP_DESC: _ze_structure_type_t = 131092;
+pub const ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_LIST_EXP_PROPERTIES: _ze_structure_type_t = 131093;
+pub const ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_LIST_EXP_DESC: _ze_structure_type_t = 131094;
+pub const ZE_STRUCTURE_TYPE_MUTABLE_KERNEL_ARGUMENT_EXP_DESC: _ze_structure_type_t = 131097;
+pub const ZE_STRUCTURE_TYPE_MUTABLE_GROUP_COUNT_EXP_DESC: _ze_structure_type_t = 131098;
+pub const ZE_STRUCTURE_TYPE_MUTABLE_GROUP_SIZE_EXP_DESC: _ze_structure_type_t = 131099;
+pub const ZE_STRUCTURE_TYPE_MUTABLE_GLOBAL_OFFSET_EXP_DESC: _ze_structure_type_t = 131100;
 pub const ZE_STRUCTURE_TYPE_DRIVER_DDI_HANDLES_EXT_PROPERTIES: _ze_structure_type_t = 131111;
 pub const ZE_STRUCTURE_TYPE_DEVICE_CACHELINE_SIZE_EXT: _ze_structure_type_t = 131112;
 pub const ZE_STRUCTURE_TYPE_COMMAND_LIST_APPEND_PARAM_COOPERATIVE_DESC: _ze_structure_type_t = 131126;
@@ -239,6 +248,14 @@ pub type ze_synchronized_timestamp_data_ext_t = _ze_synchronized_timestamp_data_
 pub type ze_synchronized_timestamp_result_ext_t = _ze_synchronized_timestamp_result_ext_t;
 pub type ze_event_query_kernel_timestamps_results_ext_properties_t = _ze_event_query_kernel_timestamps_results_ext_properties_t;
 pub type ze_event_pool_counter_based_exp_desc_t = _ze_event_pool_counter_based_exp_desc_t;
+pub type ze_mutable_command_id_exp_desc_t = _ze_mutable_command_id_exp_desc_t;
+pub type ze_mutable_command_list_exp_properties_t = _ze_mutable_command_list_exp_properties_t;
+pub type ze_mutable_command_list_exp_desc_t = _ze_mutable_command_list_exp_desc_t;
+pub type ze_mutable_commands_exp_desc_t = _ze_mutable_commands_exp_desc_t;
+pub type ze_mutable_kernel_argument_exp_desc_t = _ze_mutable_kernel_argument_exp_desc_t;
+pub type ze_mutable_group_count_exp_desc_t = _ze_mutable_group_count_exp_desc_t;
+pub type ze_mutable_group_size_exp_desc_t = _ze_mutable_group_size_exp_desc_t;
+pub type ze_mutable_global_offset_exp_desc_t = _ze_mutable_global_offset_exp_desc_t;
 pub type ze_driver_ddi_handles_ext_properties_t = _ze_driver_ddi_handles_ext_properties_t;
 pub type ze_device_cache_line_size_ext_t = _ze_device_cache_line_size_ext_t;
 pub type ze_device_usablemem_size_ext_properties_t = _ze_device_usablemem_size_ext_properties_t;
@@ -886,6 +903,81 @@ pub struct _ze_event_pool_counter_based_exp_desc_t {
     pub pNext: *const ffi::c_void,
     pub flags: ze_event_pool_counter_based_exp_flags_t,
 }
+pub type ze_mutable_command_exp_flags_t = u32;
+pub const ZE_MUTABLE_COMMAND_EXP_FLAG_KERNEL_ARGUMENTS: _ze_mutable_command_exp_flag_t = 1;
+pub const ZE_MUTABLE_COMMAND_EXP_FLAG_GROUP_COUNT: _ze_mutable_command_exp_flag_t = 2;
+pub const ZE_MUTABLE_COMMAND_EXP_FLAG_GROUP_SIZE: _ze_mutable_command_exp_flag_t = 4;
+pub const ZE_MUTABLE_COMMAND_EXP_FLAG_GLOBAL_OFFSET: _ze_mutable_command_exp_flag_t = 8;
+pub const ZE_MUTABLE_COMMAND_EXP_FLAG_KERNEL_INSTRUCTION: _ze_mutable_command_exp_flag_t = 64;
+pub type _ze_mutable_command_exp_flag_t = ffi::c_uint;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct _ze_mutable_command_id_exp_desc_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *const ffi::c_void,
+    pub flags: ze_mutable_command_exp_flags_t,
+}
+pub type ze_mutable_command_list_exp_flags_t = u32;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct _ze_mutable_command_list_exp_properties_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *mut ffi::c_void,
+    pub mutableCommandListFlags: ze_mutable_command_list_exp_flags_t,
+    pub mutableCommandFlags: ze_mutable_command_exp_flags_t,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct _ze_mutable_command_list_exp_desc_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *const ffi::c_void,
+    pub flags: ze_mutable_command_list_exp_flags_t,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct _ze_mutable_commands_exp_desc_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *const ffi::c_void,
+    pub flags: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct _ze_mutable_kernel_argument_exp_desc_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *const ffi::c_void,
+    pub commandId: u64,
+    pub argIndex: u32,
+    pub argSize: usize,
+    pub pArgValue: *const ffi::c_void,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct _ze_mutable_group_count_exp_desc_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *const ffi::c_void,
+    pub commandId: u64,
+    pub pGroupCount: *const ze_group_count_t,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct _ze_mutable_group_size_exp_desc_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *const ffi::c_void,
+    pub commandId: u64,
+    pub groupSizeX: u32,
+    pub groupSizeY: u32,
+    pub groupSizeZ: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct _ze_mutable_global_offset_exp_desc_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *const ffi::c_void,
+    pub commandId: u64,
+    pub offsetX: u32,
+    pub offsetY: u32,
+    pub offsetZ: u32,
+}
 pub type ze_driver_ddi_handle_ext_flags_t = u32;
 pub const ZE_DRIVER_DDI_HANDLE_EXT_FLAG_DDI_HANDLE_EXT_SUPPORTED: _ze_driver_ddi_handle_ext_flag_t = 1;
 pub type _ze_driver_ddi_handle_ext_flag_t = ffi::c_uint;
@@ -996,6 +1088,13 @@ pub type ze_pfnCommandListImmediateGetMode_t = Option<unsafe extern "C" fn(arg1:
 pub type ze_pfnCommandListImmediateGetPriority_t = Option<unsafe extern "C" fn(arg1: ze_command_list_handle_t, arg2: *mut ze_command_queue_priority_t) -> ze_result_t>;
 pub type ze_pfnCommandListAppendHostFunction_t = Option<unsafe extern "C" fn(arg1: ze_command_list_handle_t, arg2: ze_host_function_callback_t, arg3: *mut ffi::c_void, arg4: *const ffi::c_void, arg5: ze_event_handle_t, arg6: u32, arg7: *mut ze_event_handle_t) -> ze_result_t>;
 pub type ze_pfnCommandListImmediateAppendCommandListsExp_t = Option<unsafe extern "C" fn(arg1: ze_command_list_handle_t, arg2: u32, arg3: *mut ze_command_list_handle_t, arg4: ze_event_handle_t, arg5: u32, arg6: *mut ze_event_handle_t) -> ze_result_t>;
+pub type ze_pfnCommandListGetNextCommandIdExp_t = Option<unsafe extern "C" fn(arg1: ze_command_list_handle_t, arg2: *const ze_mutable_command_id_exp_desc_t, arg3: *mut u64) -> ze_result_t>;
+pub type ze_pfnCommandListUpdateMutableCommandsExp_t = Option<unsafe extern "C" fn(arg1: ze_command_list_handle_t, arg2: *const ze_mutable_commands_exp_desc_t) -> ze_result_t>;
+pub type ze_pfnCommandListUpdateMutableCommandSignalEventExp_t = Option<unsafe extern "C" fn(arg1: ze_command_list_handle_t, arg2: u64, arg3: ze_event_handle_t) -> ze_result_t>;
+pub type ze_pfnCommandListUpdateMutableCommandWaitEventsExp_t = Option<unsafe extern "C" fn(arg1: ze_command_list_handle_t, arg2: u64, arg3: u32, arg4: *mut ze_event_handle_t) -> ze_result_t>;
+pub type ze_pfnCommandListGetNextCommandIdWithKernelsExp_t = Option<unsafe extern "C" fn(arg1: ze_command_list_handle_t, arg2: *const ze_mutable_command_id_exp_desc_t, arg3: u32, arg4: *mut ze_kernel_handle_t, arg5: *mut u64) -> ze_result_t>;
+pub type ze_pfnCommandListUpdateMutableCommandKernelsExp_t = Option<unsafe extern "C" fn(arg1: ze_command_list_handle_t, arg2: u32, arg3: *mut u64, arg4: *mut ze_kernel_handle_t) -> ze_result_t>;
+pub type ze_pfnCommandListIsMutableExp_t = Option<unsafe extern "C" fn(arg1: ze_command_list_handle_t, arg2: *mut ze_bool_t) -> ze_result_t>;
 pub type ze_pfnMemAllocShared_t = Option<unsafe extern "C" fn(arg1: ze_context_handle_t, arg2: *const ze_device_mem_alloc_desc_t, arg3: *const ze_host_mem_alloc_desc_t, arg4: usize, arg5: usize, arg6: ze_device_handle_t, arg7: *mut *mut ffi::c_void) -> ze_result_t>;
 pub type ze_pfnMemAllocDevice_t = Option<unsafe extern "C" fn(arg1: ze_context_handle_t, arg2: *const ze_device_mem_alloc_desc_t, arg3: usize, arg4: usize, arg5: ze_device_handle_t, arg6: *mut *mut ffi::c_void) -> ze_result_t>;
 pub type ze_pfnMemAllocHost_t = Option<unsafe extern "C" fn(arg1: ze_context_handle_t, arg2: *const ze_host_mem_alloc_desc_t, arg3: usize, arg4: usize, arg5: *mut *mut ffi::c_void) -> ze_result_t>;
@@ -1423,13 +1522,13 @@ pub type ze_command_list_dditable_t = _ze_command_list_dditable_t;
 pub struct _ze_command_list_exp_dditable_t {
     pub pfnCreateCloneExp: Unsupported,
     pub pfnImmediateAppendCommandListsExp: ze_pfnCommandListImmediateAppendCommandListsExp_t,
-    pub pfnGetNextCommandIdExp: Unsupported,
-    pub pfnUpdateMutableCommandsExp: Unsupported,
-    pub pfnUpdateMutableCommandSignalEventExp: Unsupported,
-    pub pfnUpdateMutableCommandWaitEventsExp: Unsupported,
-    pub pfnGetNextCommandIdWithKernelsExp: Unsupported,
-    pub pfnUpdateMutableCommandKernelsExp: Unsupported,
-    pub pfnIsMutableExp: Unsupported,
+    pub pfnGetNextCommandIdExp: ze_pfnCommandListGetNextCommandIdExp_t,
+    pub pfnUpdateMutableCommandsExp: ze_pfnCommandListUpdateMutableCommandsExp_t,
+    pub pfnUpdateMutableCommandSignalEventExp: ze_pfnCommandListUpdateMutableCommandSignalEventExp_t,
+    pub pfnUpdateMutableCommandWaitEventsExp: ze_pfnCommandListUpdateMutableCommandWaitEventsExp_t,
+    pub pfnGetNextCommandIdWithKernelsExp: ze_pfnCommandListGetNextCommandIdWithKernelsExp_t,
+    pub pfnUpdateMutableCommandKernelsExp: ze_pfnCommandListUpdateMutableCommandKernelsExp_t,
+    pub pfnIsMutableExp: ze_pfnCommandListIsMutableExp_t,
 }
 pub type ze_command_list_exp_dditable_t = _ze_command_list_exp_dditable_t;
 #[repr(C)]

@@ -50,8 +50,8 @@ pub use zerocopy;
 
 pub use api::{
     Append, Buffer, Context, Event, EventFlags, EventPoint, ExternalStorage, Kernel, List,
-    ListOptions, Module, Operand, OperandRows, Order, Recorder, Recording, ReservationSet, Rows,
-    SharedEvents, Span, Tag,
+    ListOptions, Module, MutableLaunch, Operand, OperandRows, Order, Recorder, Recording,
+    ReservationSet, Rows, SharedEvents, Span, Tag,
 };
 pub use device::{
     AffinityMask, CacheDomain, CardInfo, ClockPair, Device, Driver, DriverOptions, Generation,

@@ -38,6 +38,7 @@ macro_rules! structures {
 }
 
 structures! {
+    ze_command_list_desc_t,
     ze_command_queue_desc_t,
     ze_command_queue_group_properties_t,
     ze_device_cache_properties_t,
@@ -60,6 +61,7 @@ structures! {
     ze_memory_allocation_properties_t,
     ze_module_desc_t,
     ze_module_properties_t,
+    ze_mutable_commands_exp_desc_t,
     ze_pci_ext_properties_t,
     zes_device_properties_t,
     zes_mem_properties_t,
@@ -89,6 +91,13 @@ structures! {
     ze_kernel_preferred_group_size_properties_t =
         ZE_STRUCTURE_TYPE_KERNEL_PREFERRED_GROUP_SIZE_PROPERTIES,
     ze_module_program_exp_desc_t = ZE_STRUCTURE_TYPE_MODULE_PROGRAM_EXP_DESC,
+    ze_mutable_command_list_exp_desc_t = ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_LIST_EXP_DESC,
+    ze_mutable_command_list_exp_properties_t =
+        ZE_STRUCTURE_TYPE_MUTABLE_COMMAND_LIST_EXP_PROPERTIES,
+    ze_mutable_global_offset_exp_desc_t = ZE_STRUCTURE_TYPE_MUTABLE_GLOBAL_OFFSET_EXP_DESC,
+    ze_mutable_group_count_exp_desc_t = ZE_STRUCTURE_TYPE_MUTABLE_GROUP_COUNT_EXP_DESC,
+    ze_mutable_group_size_exp_desc_t = ZE_STRUCTURE_TYPE_MUTABLE_GROUP_SIZE_EXP_DESC,
+    ze_mutable_kernel_argument_exp_desc_t = ZE_STRUCTURE_TYPE_MUTABLE_KERNEL_ARGUMENT_EXP_DESC,
     ze_relaxed_allocation_limits_exp_desc_t = ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC,
     ze_relaxed_allocation_limits_ext_desc_t = ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXT_DESC,
     zes_device_ext_properties_t = ZES_STRUCTURE_TYPE_DEVICE_EXT_PROPERTIES,
@@ -159,6 +168,21 @@ impl<'call> Chain<'call> {
         // SAFETY: the chain is the caller's, and `stype` tells each link's type.
         unsafe {
             let (_, link) = links(self.0).find(|&(stype, _)| stype == T::STYPE)?;
+            link.cast::<T>().as_ref()
+        }
+    }
+
+    /// The chains that start at each of its links, for a call that takes several of one type.
+    pub fn tails(self) -> impl Iterator<Item = Self> {
+        // SAFETY: the chain is the caller's.
+        unsafe { links(self.0) }.map(|(_, link)| Self(link, PhantomData))
+    }
+
+    /// Its first link, if that has this type.
+    pub fn first<T: Tagged>(self) -> Option<&'call T> {
+        // SAFETY: the chain is the caller's, and `stype` tells the link's type.
+        unsafe {
+            let (_, link) = links(self.0).next().filter(|it| it.0 == T::STYPE)?;
             link.cast::<T>().as_ref()
         }
     }

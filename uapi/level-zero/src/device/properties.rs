@@ -7,6 +7,7 @@ use tilewright_runtime::{self as rt, Generation};
 use super::Device;
 use super::memory_bus::MemoryBus;
 use crate::abi::{Handle, InOut, OutArray, Query, fixed_text, listing, version};
+use crate::list::mutable::MUTABLE_FIELDS;
 use crate::status::{Code, Result, call_even_if_forked};
 use crate::sys::*;
 
@@ -74,6 +75,9 @@ pub extern "C" fn zeDeviceGetProperties(
                     | ZE_EVENT_QUERY_KERNEL_TIMESTAMPS_EXT_FLAG_SYNCHRONIZED;
             },
         )?;
+        properties.answer(|to: &mut ze_mutable_command_list_exp_properties_t| {
+            (to.mutableCommandListFlags, to.mutableCommandFlags) = (0, MUTABLE_FIELDS);
+        })?;
         if let Some(usable) = properties.extension::<ze_device_usablemem_size_ext_properties_t>()? {
             let free = object.free_memory()?;
             usable.fill(|to| to.currUsableMemSize = free)?;

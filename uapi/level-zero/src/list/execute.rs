@@ -16,7 +16,7 @@ use crate::sys::*;
 
 /// The commands of a closed list, if they can run `on` a queue of the group with this ordinal.
 fn recording(list: &List, on: &rt::List, ordinal: u32) -> Result<Arc<rt::Recording>> {
-    let Kind::Regular { state, .. } = &list.kind else {
+    let Kind::Regular { state, mutable, .. } = &list.kind else {
         let why = "an immediate list cannot be executed";
         return Err(fail(ZE_RESULT_ERROR_INVALID_COMMAND_LIST_TYPE, why));
     };
@@ -33,7 +33,11 @@ fn recording(list: &List, on: &rt::List, ordinal: u32) -> Result<Arc<rt::Recordi
         on.device()
     );
     match &*state.lock() {
-        State::Closed(recording) => Ok(recording.clone()),
+        State::Closed(recording) => {
+            // Intel's driver does not insist that the list is closed again after an update.
+            (mutable.iter()).try_for_each(|commands| commands.lock().apply(recording))?;
+            Ok(recording.clone())
+        }
         _ => Err(fail(
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
             "the list is not closed",

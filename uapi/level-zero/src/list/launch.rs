@@ -4,7 +4,7 @@ use tilewright_runtime::platform;
 use tilewright_runtime::{Append, Order};
 
 use super::dependencies::Room;
-use super::{List, append};
+use super::{Kind, List, append};
 use crate::abi::{Chain, Handle, In, InArray, Tagged, optional_array};
 use crate::event::Event;
 use crate::kernel::Kernel;
@@ -14,7 +14,7 @@ use crate::sys::*;
 type Cooperation = ze_command_list_append_launch_kernel_param_cooperative_desc_t;
 
 #[inline(always)]
-fn counts(groups: &ze_group_count_t) -> &[u32; 3] {
+pub(super) fn counts(groups: &ze_group_count_t) -> &[u32; 3] {
     const { assert!(size_of::<ze_group_count_t>() == size_of::<[u32; 3]>()) };
     // SAFETY: it is a C structure of three `uint32_t`.
     unsafe { &*std::ptr::from_ref(groups).cast() }
@@ -81,6 +81,17 @@ unsafe fn launch_any<T>(
     // SAFETY: the caller vouches for the count.
     let events = unsafe { room.read(signal, wait_count, waits) }?;
     kernel.scope.check_device(&list.device)?;
+    if let Kind::Regular {
+        state,
+        mutable: Some(commands),
+        ..
+    } = &list.kind
+    {
+        let (mut state, kernel, order) = (state.lock(), &kernel.runtime, events.order());
+        let on = state.recorder()?;
+        // SAFETY: the caller vouches for the kernel.
+        return Ok(unsafe { (commands.lock()).launch(on, kernel, *groups, cooperative, order) }?);
+    }
     append!(list, |on| {
         let _held = held;
         // SAFETY: the caller vouches for the kernel.

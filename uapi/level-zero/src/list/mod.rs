@@ -8,6 +8,7 @@ pub mod fill;
 pub mod hint;
 pub mod indirect;
 pub mod launch;
+pub mod mutable;
 pub mod region;
 pub mod reservation_set;
 pub mod timestamp;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use tilewright_fork::sync::{Mutex, MutexGuard};
 use tilewright_runtime as rt;
 
-use crate::abi::{Handle, In, Out, RawHandle, Shared, object, timeout};
+use crate::abi::{Chain, Handle, In, Out, RawHandle, Shared, object, timeout};
 use crate::context::Context;
 use crate::device::Device;
 use crate::queue::Queue;
@@ -39,6 +40,8 @@ enum Kind {
         flags: u32,
         options: rt::ListOptions,
         state: Mutex<State>,
+        /// None unless the list is mutable. It is locked after the state.
+        mutable: Option<Mutex<mutable::Commands>>,
     },
 }
 
@@ -113,7 +116,9 @@ pub extern "C" fn zeCommandListCreate(
 ) -> Code {
     call(|| {
         let context = context.share()?;
-        let (device, desc) = (context.member(device)?, desc.get()?);
+        let (device, extensions) = (context.member(device)?, Chain::of(desc)?);
+        let is_mutable = (extensions.find::<ze_mutable_command_list_exp_desc_t>()).is_some();
+        let desc = desc.get()?;
         let (ordinal, flags) = (desc.commandQueueGroupOrdinal, desc.flags);
         known("a list's flags", flags, 0x3f)?;
         let options = device.list_options(ordinal, flags & ZE_COMMAND_LIST_FLAG_IN_ORDER != 0)?;
@@ -125,6 +130,7 @@ pub extern "C" fn zeCommandListCreate(
                     flags,
                     options,
                     state,
+                    mutable: is_mutable.then(Mutex::default),
                 },
                 context,
                 device: device.runtime.clone(),
@@ -162,7 +168,7 @@ pub unsafe extern "C" fn zeCommandListDestroy(list: Handle<List>) -> Code {
 
 pub extern "C" fn zeCommandListClose(list: Handle<List>) -> Code {
     call(|| {
-        let Kind::Regular { state, .. } = &list.get()?.kind else {
+        let Kind::Regular { state, mutable, .. } = &list.get()?.kind else {
             return Ok(());
         };
         let mut state = state.lock();
@@ -174,14 +180,23 @@ pub extern "C" fn zeCommandListClose(list: Handle<List>) -> Code {
                 return Err(fail(ZE_RESULT_ERROR_INVALID_ARGUMENT, why));
             }
         };
-        Ok(())
+        match (&*state, mutable) {
+            (State::Closed(recording), Some(commands)) => commands.lock().apply(recording),
+            _ => Ok(()),
+        }
     })
 }
 
 pub extern "C" fn zeCommandListReset(list: Handle<List>) -> Code {
     call(|| {
         let list = list.get()?;
-        if let Kind::Regular { options, state, .. } = &list.kind {
+        if let Kind::Regular {
+            options,
+            state,
+            mutable,
+            ..
+        } = &list.kind
+        {
             let mut state = state.lock();
             let recorder = match &*state {
                 State::Open(recorder) => recorder.replacement(),
@@ -189,6 +204,9 @@ pub extern "C" fn zeCommandListReset(list: Handle<List>) -> Code {
                 State::Broken => (list.context.address_space()).recorder(&list.device, *options),
             };
             *state = State::Open(Box::new(recorder?));
+            if let Some(commands) = mutable {
+                *commands.lock() = mutable::Commands::default();
+            }
         }
         Ok(())
     })

@@ -14,8 +14,8 @@ use super::zeDriverGetExtensionFunctionAddress;
 use crate::device::{properties::*, sysman::*, *};
 use crate::event::{counter_based::*, pool::*, timestamp::*, *};
 use crate::list::{
-    barrier::*, copy::*, execute::*, fill::*, hint::*, indirect::*, launch::*, region::*,
-    reservation_set::*, timestamp::*, *,
+    barrier::*, copy::*, execute::*, fill::*, hint::*, indirect::*, launch::*, mutable::*,
+    region::*, reservation_set::*, timestamp::*, *,
 };
 use crate::sys::*;
 use crate::{
@@ -178,9 +178,16 @@ tables! {
         }
         CommandListExp: zeGetCommandListExpProcAddrTable(ze_command_list_exp_dditable_t, 9) {
             9: pfnCreateCloneExp,
-                pfnImmediateAppendCommandListsExp = zeCommandListImmediateAppendCommandListsExp;
-            10: pfnGetNextCommandIdWithKernelsExp;
-            17: pfnIsMutableExp;
+                pfnImmediateAppendCommandListsExp = zeCommandListImmediateAppendCommandListsExp,
+                pfnGetNextCommandIdExp = zeCommandListGetNextCommandIdExp,
+                pfnUpdateMutableCommandsExp = zeCommandListUpdateMutableCommandsExp,
+                pfnUpdateMutableCommandSignalEventExp =
+                    zeCommandListUpdateMutableCommandSignalEventExp,
+                pfnUpdateMutableCommandWaitEventsExp =
+                    zeCommandListUpdateMutableCommandWaitEventsExp;
+            10: pfnGetNextCommandIdWithKernelsExp = zeCommandListGetNextCommandIdWithKernelsExp,
+                pfnUpdateMutableCommandKernelsExp = zeCommandListUpdateMutableCommandKernelsExp;
+            17: pfnIsMutableExp = zeCommandListIsMutableExp;
         }
         Image: zeGetImageProcAddrTable(ze_image_dditable_t, 5) {
             0: pfnGetProperties;

@@ -14,7 +14,7 @@ pub use buffer::{Buffer, Span};
 pub use context::Context;
 pub use event::{Event, EventFlags, EventPoint, ExternalStorage, SharedEvents, Tag};
 pub use kernel::Kernel;
-pub use list::{Append, List, ListOptions, Order, Recorder, Recording, Rows};
+pub use list::{Append, List, ListOptions, MutableLaunch, Order, Recorder, Recording, Rows};
 pub use module::Module;
 pub use operand::{Operand, OperandRows};
 pub use reservation_set::ReservationSet;

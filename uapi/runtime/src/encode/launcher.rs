@@ -23,7 +23,7 @@ pub(crate) struct Launcher {
     /// What the last launch needed. A kernel that needs the same finds the engine ready.
     ready_for: Needs,
     heap_base: u64,
-    state: Option<ComputeState>,
+    pub(super) state: Option<ComputeState>,
     pub(super) builtins: Option<Box<Builtins>>,
     pub(super) units: ComputeUnits,
     /// That of any buffer, but for its base.

@@ -91,9 +91,18 @@ impl CommandBuffer {
         encoder: Encoder,
         is_serial: bool,
     ) -> Result<Self> {
+        Self::recorded_in(Recorded::new(vram), space, encoder, is_serial)
+    }
+
+    pub(super) fn recorded_in(
+        recorded: Recorded,
+        space: &Arc<Space>,
+        encoder: Encoder,
+        is_serial: bool,
+    ) -> Result<Self> {
         let commands = Self {
             engine: EngineState::of_recording(encoder, is_serial),
-            ..Self::empty(space, encoder, Storage::Recorded(Recorded::new(vram)))
+            ..Self::empty(space, encoder, Storage::Recorded(recorded))
         };
         commands.with_first_chunk()
     }

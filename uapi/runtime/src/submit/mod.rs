@@ -6,6 +6,7 @@ mod chunks;
 mod command_buffer;
 mod ordering;
 mod overlap;
+mod patch;
 mod recorded;
 mod recycler;
 mod ring;
@@ -14,6 +15,7 @@ mod stamps;
 
 pub(crate) use blit::Transfer;
 pub(crate) use command_buffer::CommandBuffer;
+pub(crate) use patch::PatchSite;
 pub(crate) use recorded::Recorded;
 pub(crate) use recycler::{Capacity, Recycler};
 pub use ring::RingPlacement;

@@ -6,11 +6,11 @@ use super::command_buffer::CommandBuffer;
 use super::recorded::{Call, Recorded};
 use crate::error::Result;
 use crate::sync::{Awaited, Counter};
-use crate::vm::{Allocation, Place};
+use crate::vm::{Allocation, Place, Reach};
 
 /// Which kernels may still be running when the engine reaches the next command.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Running {
+pub(super) enum Running {
     Nothing,
     /// None, but only later kernels are sure to see what the last ones wrote.
     Ordered,
@@ -24,7 +24,7 @@ enum Running {
 
 /// What the commands so far leave the engine doing.
 pub(super) struct EngineState {
-    running: Running,
+    pub running: Running,
     /// What a kernel with no post-sync leaves, and one with.
     after_kernels: [Running; 2],
     /// Whether a blit may have run since the last dummy one, on an engine that needs those.
@@ -247,10 +247,15 @@ impl CommandBuffer {
         Ok(())
     }
 
-    /// Has a ring run some `calls` of a recording.
-    pub fn call(&mut self, recorded: &Recorded, calls: std::ops::Range<usize>) -> Result<()> {
+    /// Has a ring run some `calls` of a recording, whose patches have this `reach`.
+    pub fn call(
+        &mut self,
+        recorded: &Recorded,
+        calls: std::ops::Range<usize>,
+        reach: Reach,
+    ) -> Result<()> {
         recorded.mark_executed_by(self.mark());
-        self.log_launch(recorded.reach);
+        self.log_launch(recorded.reach.max(reach));
         // Recorded batches may have waits of their own.
         self.note_wait();
         for &call in &recorded.calls[calls] {

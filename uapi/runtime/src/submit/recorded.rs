@@ -20,6 +20,8 @@ use crate::vm::{Allocation, Mark, Marks, Place, Reach, Space};
 
 /// Chunks grow fourfold from this size, so that a long recording has few.
 const FIRST_CHUNK: u64 = 8 << 10;
+/// The same for a patch, which is one launch.
+const SMALL_FIRST_CHUNK: u64 = 1 << 10;
 const LARGEST_CHUNK: u64 = 8 << 20;
 /// The most that a recording takes of a tile's VRAM. The rest of it lies in host memory.
 const MOST_VRAM: u64 = 256 << 20;
@@ -49,11 +51,12 @@ pub(crate) struct Recorded {
     /// The unused part of the host memory for [waits](CommandBuffer::record_wait).
     detours: Range<u64>,
     are_waits_brief: bool,
+    first_size: u64,
     first_chunks: Option<GpuAddress>,
     /// By [`Contents`].
     next_sizes: [u64; 2],
     /// By address.
-    kept: HashMap<u64, Allocation>,
+    pub(super) kept: HashMap<u64, Allocation>,
     executed_by: Marks,
 }
 
@@ -62,7 +65,16 @@ impl Recorded {
     pub(super) fn new(vram: Vram) -> Self {
         Self {
             vram: Some(vram),
+            first_size: FIRST_CHUNK,
             ..Self::default()
+        }
+    }
+
+    /// The same, for a patch.
+    pub(super) fn small(vram: Vram) -> Self {
+        Self {
+            first_size: SMALL_FIRST_CHUNK,
+            ..Self::new(vram)
         }
     }
 
@@ -74,9 +86,9 @@ impl Recorded {
         needed: u64,
     ) -> Result<Extent> {
         let next = &mut self.next_sizes[contents as usize];
-        let size = needed.max(*next).max(FIRST_CHUNK);
+        let size = needed.max(*next).max(self.first_size);
         *next = (4 * size).min(LARGEST_CHUNK);
-        if size > FIRST_CHUNK {
+        if size > self.first_size {
             return Ok((self.allocate(space, size)?, size));
         }
         // Most recordings need no more than the first chunk of each kind, so one allocation has both.
@@ -131,7 +143,7 @@ impl Recorded {
     }
 
     /// Only a list's first execution on a ring costs time for each allocation.
-    pub(super) fn mark_executed_by(&self, mark: Mark) {
+    pub fn mark_executed_by(&self, mark: Mark) {
         if !self.executed_by.has(mark) {
             self.kept.values().for_each(|it| it.mark_used_by(mark));
             self.executed_by.add(mark);
@@ -139,7 +151,7 @@ impl Recorded {
     }
 
     /// What is written in the shadow buffer, in whole 64-bit words.
-    fn shadow(&self) -> impl Iterator<Item = (GpuAddress, &[u32])> {
+    pub(super) fn shadow(&self) -> impl Iterator<Item = (GpuAddress, &[u32])> {
         let ranges = self.written.ranges().iter();
         ranges.filter(|it| self.is_in_vram(it.start)).map(|range| {
             let start = std::ptr::with_exposed_provenance(range.start as usize);

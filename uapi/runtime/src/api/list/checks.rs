@@ -112,6 +112,14 @@ impl Identity {
         })
     }
 
+    /// Whether a recording leaves launches of `kernel` to the executing list, with its memory.
+    /// Recordings may be many, so none has a buffer for `printf`. Nor has it private memory if it
+    /// may run on any of several engines.
+    pub fn leaves_to_list(&self, kernel: &KernelState) -> bool {
+        let engines = self.member.device.engine_count(EngineClass::Compute);
+        kernel.layout().prints || engines > 1 && kernel.layout().private_memory > 0
+    }
+
     #[inline(always)]
     pub fn is_working(&self) -> bool {
         self.health.is_working()

@@ -1,18 +1,50 @@
 //! Executing recordings on a list.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
+use std::sync::Arc;
 
+use smallvec::SmallVec;
 use tilewright_ring::{Batch, Encoder, command, epoch};
 
 use super::appender::Appender;
 use super::immediate::List;
+use super::mutable::Revision;
 use super::options::Order;
-use super::recording::{BASE, CounterWrite, Recording, Script, SubmitTimeCommand, TileWords};
+use super::recording::{BASE, CounterWrite, Recording, Script, SubmitTimeCommand};
 use super::signal::signal_in_full;
+use super::tile_words::TileWords;
 use crate::encode::{OwnedLaunch, TileEncoder, Tiles};
 use crate::error::{Result, ensure};
 use crate::submit::{CommandBuffer, Recorded, Ring};
 use crate::transfer::CopyEngine;
+use crate::vm::Reach;
+
+/// A recording, with its mutable launches as they were at one time.
+pub(crate) struct Snapshot<R> {
+    recording: R,
+    revision: Option<Arc<Revision>>,
+}
+
+impl<R: Deref<Target = Recording>> Snapshot<R> {
+    /// `recording` as it is now.
+    pub fn of(recording: R) -> Self {
+        Self {
+            revision: recording.revision(),
+            recording,
+        }
+    }
+
+    /// What the executing list launches for `command`, if anything.
+    fn launch<'a>(&'a self, command: &'a SubmitTimeCommand) -> Option<&'a OwnedLaunch> {
+        match *command {
+            SubmitTimeCommand::Launch(ref launch) => Some(launch),
+            SubmitTimeCommand::MutableLaunch(index) => {
+                self.revision.as_ref()?.launch_for_list(index)
+            }
+            _ => None,
+        }
+    }
+}
 
 impl List {
     /// Appends one execution of `recording`, which was made for this list's device and class.
@@ -28,7 +60,17 @@ impl List {
     /// Executes `recordings` one after another as one append, whose event covers them all. If one
     /// of them is unfit, none runs.
     pub fn execute_all(&mut self, recordings: &[&Recording], order: Order<'_>) -> Result<()> {
-        for recording in recordings {
+        let snapshots: SmallVec<[_; 4]> = recordings.iter().copied().map(Snapshot::of).collect();
+        self.execute_snapshots(&snapshots, order)
+    }
+
+    /// [`Self::execute_all`], which later updates do not affect.
+    pub(crate) fn execute_snapshots(
+        &mut self,
+        snapshots: &[Snapshot<impl Deref<Target = Recording>>],
+        order: Order<'_>,
+    ) -> Result<()> {
+        for recording in snapshots.iter().map(|it| &*it.recording) {
             let (ours, theirs) = (&self.identity, &recording.identity);
             ensure!(
                 ours.context == theirs.context
@@ -40,8 +82,8 @@ impl List {
             );
         }
         self.append_with(order, |to, _| {
-            (recordings.iter()).try_for_each(|it| to.prepare_execution(&it.script))?;
-            (recordings.iter()).try_for_each(|it| to.write_execution(it))?;
+            (snapshots.iter()).try_for_each(|it| to.prepare_execution(it))?;
+            (snapshots.iter()).try_for_each(|it| to.write_execution(it))?;
             Ok(false)
         })
     }
@@ -49,34 +91,47 @@ impl List {
 
 impl Appender {
     /// Does what is likeliest to fail, while the append can still be taken back.
-    fn prepare_execution(&mut self, script: &Script) -> Result<()> {
+    fn prepare_execution(
+        &mut self,
+        snapshot: &Snapshot<impl Deref<Target = Recording>>,
+    ) -> Result<()> {
+        let script = &snapshot.recording.script;
         (script.submit_time.iter()).try_for_each(|(_, command)| match command {
             SubmitTimeCommand::Host(it) => self.host.prepare(&mut self.tiles.first, it),
             SubmitTimeCommand::Wait(it) => it.declare_wait(self.identity.member.vram.card),
-            SubmitTimeCommand::Launch(it) => {
+            command => {
+                let Some(it) = snapshot.launch(command) else {
+                    return Ok(());
+                };
                 it.prepare(&mut self.tiles, script.tile_words.is_none())?;
                 match it.prints() {
                     true => self.host.prepare_calls(self.tiles.first.ring()),
                     false => Ok(()),
                 }
             }
-            _ => Ok(()),
         })
     }
 
-    fn write_execution(&mut self, recording: &Recording) -> Result<()> {
+    fn write_execution(
+        &mut self,
+        snapshot: &Snapshot<impl Deref<Target = Recording>>,
+    ) -> Result<()> {
+        let (recording, revision) = (&*snapshot.recording, snapshot.revision.as_ref());
         let Script {
             timeline, steps, ..
         } = &recording.script;
         let mut executions = recording.executions.lock();
         let (counter, mut base) = (&timeline.counter, executions.last_value);
+        let differences = revision.map_or_else(Vec::new, |it| executions.updates.differences(it));
         await_batches(&mut self.ring().commands, |commands| {
             commands.wait_for(counter, base)?;
-            let Some(preamble) = &executions.preamble else {
-                return Ok(());
-            };
-            commands.holds(preamble.clone());
-            commands.after_all(|encoder, batch| encoder.call(batch, preamble.address()))
+            if let Some(preamble) = &executions.preamble {
+                commands.holds(preamble.clone());
+                commands.after_all(|encoder, batch| encoder.call(batch, preamble.address()))?;
+            }
+            revision.map_or(Ok(()), |it| {
+                recording.store_patches(commands, it, &differences)
+            })
         })?;
         if epoch(base + u64::from(*steps)) != epoch(base) {
             base = self.move_to_next_epoch(&recording.script, base)?;
@@ -93,14 +148,27 @@ impl Appender {
         if *steps > 0 {
             executions.preamble = None;
         }
-        self.call_batches(recording, base, is_first)
+        if let Some(revision) = revision {
+            (executions.updates).note_execution(revision, &differences, &mut self.tiles);
+        }
+        self.call_batches(snapshot, base, is_first)
     }
 
-    fn call_batches(&mut self, recording: &Recording, base: u64, is_first: bool) -> Result<()> {
+    fn call_batches(
+        &mut self,
+        snapshot: &Snapshot<impl Deref<Target = Recording>>,
+        base: u64,
+        is_first: bool,
+    ) -> Result<()> {
+        let recording = &*snapshot.recording;
+        let reach = snapshot
+            .revision
+            .as_ref()
+            .map_or(Reach::Named, |it| it.reach);
         let (script, recorded) = (&recording.script, &recording.first_tile);
         // The other tiles start first, since a host operation releases this ring's commands so far.
         if let Some(words) = script.tile_words {
-            self.start_secondary_tiles(&recording.secondary_tiles, words)?;
+            self.start_secondary_tiles(&recording.secondary_tiles, words, reach)?;
         }
         let commands = &mut self.ring().commands;
         commands.barrier()?;
@@ -110,7 +178,7 @@ impl Appender {
 
         let (mut called, mut stamp) = (0, None);
         for &(calls_before, ref command) in &script.submit_time {
-            call(&mut self.tiles.first, recorded, called..calls_before)?;
+            call(&mut self.tiles.first, recorded, called..calls_before, reach)?;
             called = calls_before;
             match command {
                 SubmitTimeCommand::Wait(dependency) => {
@@ -127,7 +195,9 @@ impl Appender {
                         None => event.state().signal_recorded(signal, Some(stamp)),
                     }
                 }
-                SubmitTimeCommand::Launch(launch) => self.launch_between_batches(launch, script)?,
+                SubmitTimeCommand::Launch(_) | SubmitTimeCommand::MutableLaunch(_) => {
+                    self.launch_between_batches(snapshot.launch(command), script)?;
+                }
                 &SubmitTimeCommand::FirstSignal(step) => {
                     if let Some(counter) =
                         script.timeline.first_counter.as_ref().filter(|_| is_first)
@@ -147,23 +217,33 @@ impl Appender {
             &mut self.tiles.first,
             recorded,
             called..recorded.calls.len(),
+            reach,
         )
     }
 
-    fn launch_between_batches(&mut self, launch: &OwnedLaunch, script: &Script) -> Result<()> {
+    fn launch_between_batches(
+        &mut self,
+        launch: Option<&OwnedLaunch>,
+        script: &Script,
+    ) -> Result<()> {
         // Secondary tiles that have the recording's own batches can take no more until its end.
         let busy = (script.tile_words).map(|_| std::mem::take(&mut self.tiles.secondary));
         let lowered = self
             .ring()
             .commands
             .barrier()
-            .and_then(|()| launch.lower(self));
+            .and_then(|()| launch.map_or(Ok(()), |it| it.lower(self)));
         self.tiles.secondary.extend(busy.into_iter().flatten());
         lowered?;
         self.ring().commands.barrier()
     }
 
-    fn start_secondary_tiles(&mut self, recorded: &[Recorded], words: TileWords) -> Result<()> {
+    fn start_secondary_tiles(
+        &mut self,
+        recorded: &[Recorded],
+        words: TileWords,
+        reach: Reach,
+    ) -> Result<()> {
         let Tiles { first, secondary } = &mut self.tiles;
         (0..=recorded.len()).try_for_each(|tile| first.commands().signal(words.of(tile), 0))?;
         let start = first.ring().release_part(false)?;
@@ -172,7 +252,7 @@ impl Appender {
                 it.wait_for(&first.ring().counter, start)
             })?;
             tile.commands().refresh_caches()?;
-            call(tile, recorded, 0..recorded.calls.len())?;
+            call(tile, recorded, 0..recorded.calls.len(), reach)?;
             tile.ring().release_part(false)?;
         }
         Ok(())
@@ -220,8 +300,14 @@ fn await_batches(
     commands.emit(|encoder, batch| encoder.resume_preparser(batch))
 }
 
-fn call(tile: &mut TileEncoder<Ring>, recorded: &Recorded, calls: Range<usize>) -> Result<()> {
-    tile.commands().call(recorded, calls)?;
+/// `reach` is that of the patches.
+fn call(
+    tile: &mut TileEncoder<Ring>,
+    recorded: &Recorded,
+    calls: Range<usize>,
+    reach: Reach,
+) -> Result<()> {
+    tile.commands().call(recorded, calls, reach)?;
     tile.forget_state();
     Ok(())
 }

@@ -6,6 +6,7 @@ mod checks;
 mod execute;
 mod immediate;
 mod launch;
+mod mutable;
 mod options;
 mod recorder;
 mod recording;
@@ -16,10 +17,12 @@ mod signal;
 mod sink;
 #[cfg(all(test, feature = "model"))]
 mod tests;
+mod tile_words;
 mod timings;
 
 pub use append::Append;
 pub use immediate::List;
+pub use mutable::MutableLaunch;
 pub use options::{ListOptions, Order};
 pub use recorder::Recorder;
 pub use recording::Recording;

@@ -7,15 +7,15 @@ use tilewright_fork::sync::Mutex;
 use tilewright_ring::{EngineClass, PostSync};
 
 use super::checks::Identity;
+use super::mutable::{Form, Place as SitePlace, Sites};
 use super::options::{ListOptions, Order};
-use super::recording::{
-    BASE, CounterWrite, Executions, Recording, Script, SubmitTimeCommand, TileWords,
-};
+use super::recording::{BASE, CounterWrite, Executions, Recording, Script, SubmitTimeCommand};
 use super::signal::{flag_of, interrupt_if_wanted, set_flag, signal_word, wait_on_word};
+use super::tile_words::TileWords;
 use crate::api::event::EventKind;
 use crate::api::{Context, Event, EventFlags};
 use crate::device::Device;
-use crate::encode::{Command, OwnedLaunch, Target, TileEncoder, Tiles, share_of};
+use crate::encode::{Command, OwnedLaunch, Target, TileEncoder, Tiles};
 use crate::error::{Result, ensure};
 use crate::program::KernelState;
 use crate::submit::{CommandBuffer, Recorded};
@@ -25,15 +25,28 @@ use crate::vm::{Allocation, Place};
 
 /// Records work for a [`Recording`]. Its appends are those of [`Append`](super::Append).
 pub struct Recorder {
-    tiles: Tiles<CommandBuffer>,
+    pub(super) tiles: Tiles<CommandBuffer>,
     script: Script,
+    pub(super) sites: Sites,
     /// The last step that signals each counter-based event without timestamps.
     signalled: HashMap<Event, RecordedSignal>,
     /// The addresses of the flags that it has set, and not reset since.
     flags_set: HashSet<u64>,
     /// The secondary tiles, one bit each, whose next launch lies behind a wait for other work.
-    held_tiles: u32,
+    pub(super) held_tiles: u32,
     pub(super) identity: Identity,
+}
+
+/// Whether an append can be changed later, and how.
+#[derive(Clone, Copy)]
+pub(super) enum Mutability {
+    Fixed,
+    /// A launch in the batches, which a patch replaces.
+    Patched,
+    /// A launch that the executing list writes afresh each time.
+    ForList {
+        cooperative: bool,
+    },
 }
 
 impl Context {
@@ -79,6 +92,7 @@ impl Recorder {
                 counter_writes: Vec::new(),
                 tile_words: None,
             },
+            sites: Sites::default(),
             signalled: HashMap::new(),
             flags_set: HashSet::new(),
             held_tiles: 0,
@@ -114,12 +128,15 @@ impl Recorder {
             event.state().follow(signal);
         }
         let last_value = self.script.timeline.start;
+        let (sites, updates) = self.sites.finish();
         Ok(Recording {
+            sites,
             first_tile,
             secondary_tiles,
             executions: Mutex::new(Executions {
                 last_value,
                 preamble,
+                updates,
             }),
             script: self.script,
             identity: self.identity,
@@ -130,8 +147,17 @@ impl Recorder {
         self.tiles.first.commands()
     }
 
-    /// Records one step, or nothing if that fails.
     pub(super) fn append(&mut self, command: &Command<'_>, order: Order<'_>) -> Result<()> {
+        self.append_as(command, Mutability::Fixed, order)
+    }
+
+    /// Records one step, or nothing if that fails.
+    pub(super) fn append_as(
+        &mut self,
+        command: &Command<'_>,
+        mutability: Mutability,
+        order: Order<'_>,
+    ) -> Result<()> {
         self.identity.check_order(order)?;
         ensure!(
             self.script.steps < Self::MAX_APPENDS,
@@ -141,7 +167,8 @@ impl Recorder {
         );
         let script = &self.script;
         let before = (script.submit_time.len(), script.counter_writes.len());
-        let result = self.write(command, order, script.steps + 1);
+        let sites = self.sites.len();
+        let result = self.write(command, mutability, order, script.steps + 1);
         if result.is_ok() {
             self.tiles.iter_mut().for_each(|it| it.commands().commit());
             self.script.steps += 1;
@@ -149,17 +176,24 @@ impl Recorder {
             self.tiles.roll_back();
             self.script.submit_time.truncate(before.0);
             self.script.counter_writes.truncate(before.1);
+            self.sites.truncate(sites);
         }
         result
     }
 
-    fn write(&mut self, command: &Command<'_>, order: Order<'_>, step: u32) -> Result<()> {
+    fn write(
+        &mut self,
+        command: &Command<'_>,
+        mutability: Mutability,
+        order: Order<'_>,
+        step: u32,
+    ) -> Result<()> {
         (order.after.iter()).try_for_each(|event| self.wait_for(event))?;
         if let Command::Reset(flag) = command {
             self.flags_set.remove(&flag.address().0);
         }
         let Some(event) = order.signal else {
-            return self.lower(command, PostSync::None).map(drop);
+            return self.lower(command, mutability, PostSync::None).map(drop);
         };
         let is_counter_based = matches!(event.kind(), EventKind::CounterBased);
         let signal = (self.script.signals).next(&self.script.timeline, event.serial(), step);
@@ -167,7 +201,7 @@ impl Recorder {
             if !order.is_tag {
                 self.at_submit_time(SubmitTimeCommand::StartStamp)?;
             }
-            self.lower(command, PostSync::None)?;
+            self.lower(command, mutability, PostSync::None)?;
             self.at_submit_time(SubmitTimeCommand::TimedSignal(
                 event.clone(),
                 signal.clone(),
@@ -175,7 +209,7 @@ impl Recorder {
         } else {
             let post_sync =
                 flag_of(event).map_or(PostSync::None, |it| set_flag(self.commands(), it));
-            if !self.lower(command, post_sync)? {
+            if !self.lower(command, mutability, post_sync)? {
                 signal_word(self.commands(), event)?;
             }
             if is_counter_based {
@@ -236,21 +270,34 @@ impl Recorder {
         self.script.signals.bind(signal)
     }
 
-    /// Recordings may be many, so none has a buffer for `printf`. Nor has it private memory if it
-    /// may run on any of several engines. The executing list launches such kernels, with its own.
-    fn lower(&mut self, command: &Command<'_>, post_sync: PostSync) -> Result<bool> {
-        let engines = (self.identity.member.device).engine_count(EngineClass::Compute);
-        let needs_list = |kernel: &KernelState| {
-            kernel.layout().prints || engines > 1 && kernel.layout().private_memory > 0
-        };
-        match OwnedLaunch::if_any(command, needs_list) {
-            Some(launch) if self.identity.options.class == EngineClass::Compute => {
-                self.at_submit_time(SubmitTimeCommand::Launch(Box::new(launch)))?;
-                self.tiles.first.forget_state();
-                Ok(false)
+    /// Returns whether the commands write `post_sync`'s value.
+    fn lower(
+        &mut self,
+        command: &Command<'_>,
+        mutability: Mutability,
+        post_sync: PostSync,
+    ) -> Result<bool> {
+        let for_list = match mutability {
+            Mutability::Fixed => {
+                match OwnedLaunch::if_any(command, |it| self.identity.leaves_to_list(it)) {
+                    Some(launch) if self.identity.options.class == EngineClass::Compute => {
+                        SubmitTimeCommand::Launch(Box::new(launch))
+                    }
+                    _ => return command.lower(self, post_sync),
+                }
             }
-            _ => command.lower(self, post_sync),
-        }
+            Mutability::Patched => {
+                return (self.lower_into_site(command, self.script.steps + 1)).map(|()| false);
+            }
+            Mutability::ForList { cooperative } => {
+                let launch = OwnedLaunch::if_any(command, |_| true);
+                (self.sites).push(SitePlace::List { cooperative }, Form::ForList(launch));
+                SubmitTimeCommand::MutableLaunch(self.sites.len() - 1)
+            }
+        };
+        self.at_submit_time(for_list)?;
+        self.tiles.first.forget_state();
+        Ok(false)
     }
 
     fn at_submit_time(&mut self, command: SubmitTimeCommand) -> Result<()> {
@@ -286,7 +333,7 @@ impl Recorder {
         })
     }
 
-    fn tile_words(&mut self) -> Result<TileWords> {
+    pub(super) fn tile_words(&mut self) -> Result<TileWords> {
         if let Some(words) = self.script.tile_words {
             return Ok(words);
         }
@@ -310,30 +357,13 @@ impl Target for Recorder {
     }
 
     fn launch_across_tiles(&mut self, kernel: &KernelState, groups: [u32; 3]) -> Result<()> {
-        let (words, step) = (self.tile_words()?, u64::from(self.script.steps) + 1);
-        let Tiles { first, secondary } = &mut self.tiles;
-        let count = 1 + secondary.len();
-        let shares = (1..count).filter_map(|tile| Some((tile, share_of(groups, tile, count)?)));
-        first.commands().signal(words.of(0), step)?;
-        for (index, grid) in shares.clone() {
-            let tile = &mut secondary[index - 1];
-            let is_brief = self.held_tiles & 1 << index == 0;
-            (tile.commands()).record_waits(is_brief, |it| it.wait(words.of(0), step))?;
-            self.held_tiles &= !(1 << index);
-            tile.launch(
-                kernel,
-                grid,
-                &groups,
-                PostSync::Value(words.of(index), step),
-            )?;
-        }
-        if let Some(grid) = share_of(groups, 0, count) {
-            first.launch(kernel, grid, &groups, PostSync::None)?;
-        }
-        for (index, _) in shares {
-            (first.commands()).record_waits(true, |it| it.wait(words.of(index), step))?;
-        }
-        Ok(())
+        let (words, step) = (self.tile_words()?, self.script.steps + 1);
+        words.launch(
+            &mut self.tiles,
+            (kernel, groups),
+            step,
+            &mut self.held_tiles,
+        )
     }
 
     fn on_host(&mut self, operation: HostOperation) -> Result<()> {

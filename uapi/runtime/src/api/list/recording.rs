@@ -1,7 +1,7 @@
 //! Work that is recorded once and executed many times (`docs/events.md`, E28 to E31).
 //!
 //! A recording has a counter of its own, which each append advances by one step. Its commands
-//! never change: they add their step to a base that each execution loads into a register. What
+//! add their step to a base that each execution loads into a register. What
 //! does differ between executions (another list's point, fresh stamps, work for the host) is left
 //! to the executing ring, as submit-time commands between its calls to the recorded batches.
 
@@ -11,6 +11,8 @@ use tilewright_fork::sync::Mutex;
 use tilewright_ring::{Gpr, GpuAddress};
 
 use super::checks::Identity;
+use super::mutable::{Site, Updates};
+use super::tile_words::TileWords;
 use crate::api::Event;
 use crate::encode::OwnedLaunch;
 use crate::submit::Recorded;
@@ -33,19 +35,8 @@ pub(super) enum SubmitTimeCommand {
     Host(HostOperation),
     /// Kernels that need memory of the executing list's.
     Launch(Box<OwnedLaunch>),
-}
-
-/// One word for each tile of a root device. The first tile starts a launch on the others through
-/// its word, and they report the end through theirs. Each execution clears them first.
-#[derive(Clone, Copy)]
-pub(super) struct TileWords(pub GpuAddress);
-
-impl TileWords {
-    pub const STRIDE: u64 = 64;
-
-    pub fn of(self, tile: usize) -> GpuAddress {
-        self.0 + tile as u64 * Self::STRIDE
-    }
+    /// The same, or a root group, for the mutable launch with this index.
+    MutableLaunch(usize),
 }
 
 /// Commands that write the recording's counter.
@@ -77,6 +68,7 @@ pub struct Recording {
     pub(super) first_tile: Recorded,
     pub(super) secondary_tiles: Vec<Recorded>,
     pub(super) script: Script,
+    pub(super) sites: Vec<Site>,
     pub(super) executions: Mutex<Executions>,
     pub(super) identity: Identity,
 }
@@ -87,6 +79,7 @@ pub(super) struct Executions {
     pub last_value: u64,
     /// The batch that copies the recording to VRAM, until an execution has called it.
     pub preamble: Option<Allocation>,
+    pub updates: Updates,
 }
 
 impl fmt::Debug for Recording {

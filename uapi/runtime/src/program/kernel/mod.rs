@@ -217,6 +217,11 @@ impl KernelState {
         self.marked.has(commands.mark())
     }
 
+    /// The buffers among its arguments.
+    pub fn buffers(&self) -> impl Iterator<Item = &Allocation> {
+        self.buffers.iter().flatten().map(|(buffer, _)| buffer)
+    }
+
     /// Keeps all the memory that it names, for the launches that `commands` gets next.
     pub fn mark_memory(&self, commands: &mut CommandBuffer) {
         let image = &self.code.image;
