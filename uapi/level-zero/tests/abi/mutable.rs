@@ -81,20 +81,20 @@ fn each_advertised_field_of_a_command_changes() {
     );
 
     let factor = new_factor(id, &3.0);
-    let count = desc!(ze_mutable_group_count_exp_desc_t {
+    let count = &ze_mutable_group_count_exp_desc_t {
         stype: ZE_STRUCTURE_TYPE_MUTABLE_GROUP_COUNT_EXP_DESC,
         pNext: link(&factor),
         commandId: id,
-        pGroupCount: [2_u32, 1, 1].as_ptr().cast()
-    });
-    let size = desc!(ze_mutable_group_size_exp_desc_t {
+        pGroupCount: [2_u32, 1, 1].as_ptr().cast(),
+    };
+    let size = &ze_mutable_group_size_exp_desc_t {
         stype: ZE_STRUCTURE_TYPE_MUTABLE_GROUP_SIZE_EXP_DESC,
         pNext: link(count),
         commandId: id,
         groupSizeX: 3,
         groupSizeY: 1,
-        groupSizeZ: 1
-    });
+        groupSizeZ: 1,
+    };
     let offset = desc!(ze_mutable_global_offset_exp_desc_t {
         stype: ZE_STRUCTURE_TYPE_MUTABLE_GLOBAL_OFFSET_EXP_DESC,
         pNext: link(size),
