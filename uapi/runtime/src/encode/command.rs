@@ -160,7 +160,7 @@ fn launch(
     post_sync: PostSync,
 ) -> Result<bool> {
     let is_alone = target.tiles().secondary.is_empty() || cooperative;
-    if is_alone && !(kernel.uses_launch_memory && kernel.layout().prints) {
+    if is_alone && !kernel.has_several_parts {
         let grid = whole_grid(*groups, cooperative);
         return target.first_tile().launch(kernel, grid, groups, post_sync);
     }
@@ -178,7 +178,7 @@ fn launch_in_parts(
 ) -> Result<()> {
     if target.tiles().secondary.is_empty() || cooperative {
         let grid = whole_grid(*groups, cooperative);
-        (target.first_tile()).launch(kernel, grid, groups, PostSync::None)?;
+        (target.first_tile()).launch_share(kernel, grid, groups, PostSync::None)?;
     } else {
         target.launch_across_tiles(kernel, *groups)?;
     }

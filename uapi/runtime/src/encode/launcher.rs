@@ -98,7 +98,7 @@ impl Launcher {
         unsafe {
             commands.cursor().assume_room(LAUNCH_ROOM);
             commands.order_kernels();
-            self.write_launch(commands, kernel, grid, groups, post_sync);
+            self.write_launch(commands, kernel, grid, groups, post_sync, |_, _| {});
         }
         if kernel.retires_surfaces {
             commands.encoder().retire_surfaces(commands.cursor());
@@ -221,21 +221,24 @@ impl Launcher {
     ) -> Result<()> {
         self.make_room(commands, kernel)?;
         // SAFETY: the room was just made.
-        unsafe { self.write_launch(commands, kernel, grid, groups, post_sync) };
+        unsafe { self.write_launch(commands, kernel, grid, groups, post_sync, |_, _| {}) };
         Ok(())
     }
 
+    /// `amend` may change the payload once that is written.
+    ///
     /// # Safety
     ///
     /// `commands` must have room for the kernel's payload and for a launch's commands.
     #[inline(always)]
-    unsafe fn write_launch(
+    pub(super) unsafe fn write_launch(
         &self,
         commands: &mut CommandBuffer,
         kernel: &KernelState,
         grid: Grid<impl Borrow<[u32; 3]>>,
         groups: &[u32; 3],
         post_sync: PostSync,
+        amend: impl FnOnce(HeapPart, &mut Block),
     ) {
         const { assert!(size_of::<Block>() == Walker::INLINE_BYTES) };
         commands.log_launch(kernel.reach);
@@ -250,7 +253,10 @@ impl Launcher {
             grid,
             self.heap_offset(part.start_for_walker(kernel)),
             #[inline(always)]
-            |inline_data| self.write_payload(kernel, groups, part, inline_data),
+            |inline_data| {
+                self.write_payload(kernel, groups, part, inline_data);
+                amend(part, inline_data);
+            },
             post_sync,
         );
         match has_stalled {

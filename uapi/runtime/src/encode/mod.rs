@@ -5,6 +5,7 @@ mod command;
 mod indirect;
 mod launch_memory;
 mod launcher;
+mod non_uniform;
 mod owned_launch;
 mod partition;
 mod patch;

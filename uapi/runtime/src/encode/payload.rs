@@ -206,7 +206,7 @@ impl Launcher {
         let (layout, shared) = (kernel.layout(), SharedWords::new(kernel, part, inline_data));
         let (size, provided) = (kernel.group_size, self.memory.addresses(layout));
         let last_axis = (1..3).rfind(|&axis| groups[axis] > 1 || size[axis] > 1);
-        let dimensions = last_axis.unwrap_or(0) as u32 + 1;
+        let dimensions = u32::from(kernel.dimensions[last_axis.unwrap_or(0)]);
         for &(at, late) in &layout.late {
             let (value, is_wide) = match late {
                 Late::Grid(value, axis) => (value.of(groups[axis], size[axis]).into(), false),
@@ -248,5 +248,27 @@ impl Launcher {
         kernel.write_local_id_table(memory);
         let used = usize::from(header as u8);
         memory[heap.implicit_at..][..used].copy_from_slice(&implicit.as_bytes()[..used]);
+    }
+}
+
+/// Corrects the payload of `resized`, which runs some groups of a non-uniform launch of `kernel`.
+/// Only its local size is its own (intel/compute-runtime `hardware_interface_base.inl`,
+/// `dispatchKernelCommands`).
+pub(super) fn write_range(
+    resized: &KernelState,
+    kernel: &KernelState,
+    groups: &[u32; 3],
+    part: HeapPart,
+    inline_data: &mut Block,
+) {
+    let (layout, global_size) = (resized.layout(), kernel.global_size(*groups));
+    let shared = SharedWords::new(resized, part, inline_data);
+    for place in &layout.enqueued_size_at {
+        // SAFETY: the words are the layout's.
+        place.for_each(|word, axis| unsafe { shared.write(word, kernel.group_size[axis]) });
+    }
+    for place in &layout.global_size_at {
+        // SAFETY: as above.
+        place.for_each(|word, axis| unsafe { shared.write(word, global_size[axis] as u32) });
     }
 }

@@ -40,9 +40,9 @@ impl<O: AsMut<CommandBuffer>> TileEncoder<O> {
         Ok(post_sync != PostSync::None)
     }
 
-    /// Runs `grid`, a part of `groups`. Returns whether that writes `post_sync`'s value.
+    /// Runs `grid`, a part of `groups` of one size. Returns whether that writes `post_sync`'s value.
     #[inline(always)]
-    pub fn launch(
+    pub(super) fn launch(
         &mut self,
         kernel: &KernelState,
         grid: Grid,
@@ -57,6 +57,23 @@ impl<O: AsMut<CommandBuffer>> TileEncoder<O> {
                 false => launcher.launch(commands, kernel, grid, groups, post_sync),
             },
         )
+    }
+
+    /// [`Self::launch`] for any kernel, even one with non-uniform groups.
+    #[inline(always)]
+    pub fn launch_share(
+        &mut self,
+        kernel: &KernelState,
+        grid: Grid,
+        groups: &[u32; 3],
+        post_sync: PostSync,
+    ) -> Result<bool> {
+        if !kernel.has_several_parts || kernel.is_uniform() {
+            return self.launch(kernel, grid, groups, post_sync);
+        }
+        self.compute(post_sync, |launcher, commands| {
+            launcher.launch_non_uniform(commands, kernel, grid, groups, post_sync)
+        })
     }
 
     pub fn runs_kernels(&self) -> bool {

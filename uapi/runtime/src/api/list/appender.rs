@@ -308,14 +308,14 @@ impl Target for Appender {
             if let Some(grid) = grid {
                 tile.commands().wait_for(&first.ring().counter, start)?;
                 let post_sync = tile.ring().post_sync();
-                let has_signalled = tile.launch(kernel, grid, &groups, post_sync)?;
+                let has_signalled = tile.launch_share(kernel, grid, &groups, post_sync)?;
                 tile.ring().signal_unless(has_signalled)?;
             }
         }
         first.prepare_launch(kernel)?;
         first.ring().release_part(false)?;
         if let Some(grid) = share(0) {
-            first.launch(kernel, grid, &groups, PostSync::None)?;
+            first.launch_share(kernel, grid, &groups, PostSync::None)?;
         }
         for (tile, grid) in secondary.iter_mut().zip((1..).map(share)) {
             if grid.is_some() {

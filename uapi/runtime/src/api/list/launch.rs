@@ -134,7 +134,7 @@ impl List {
         let order = Order::new(after, signal);
         let command = self.identity.launch(kernel, groups, false)?;
         let is_shared_out = self.identity.member.vram.tiles.iter().nth(1).is_some();
-        if is_shared_out || kernel.layout().prints || matches!(command, Command::Wait) {
+        if is_shared_out || kernel.has_several_parts || matches!(command, Command::Wait) {
             return self.append(&command, order).map(|()| None);
         }
         self.identity.check_order(order)?;

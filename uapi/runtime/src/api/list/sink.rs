@@ -144,6 +144,7 @@ impl Sink<'_> {
         // Only the engine will see the counts.
         for kernel in kernels.clone() {
             kernel.check_launch(&identity.space, &identity.member, [1; 3], false)?;
+            kernel.check_uniform("an indirect launch")?;
         }
         let kernels: SmallVec<[_; 4]> = kernels.collect();
         let command = match &*kernels {

@@ -36,10 +36,10 @@ impl TileWords {
             let is_brief = *held_tiles & 1 << index == 0;
             (tile.commands()).record_waits(is_brief, |it| it.wait(self.of(0), step))?;
             *held_tiles &= !(1 << index);
-            tile.launch(kernel, grid, &groups, PostSync::Value(self.of(index), step))?;
+            tile.launch_share(kernel, grid, &groups, PostSync::Value(self.of(index), step))?;
         }
         if let Some(grid) = share_of(groups, 0, count) {
-            first.launch(kernel, grid, &groups, PostSync::None)?;
+            first.launch_share(kernel, grid, &groups, PostSync::None)?;
         }
         for (index, _) in shares {
             (first.commands()).record_waits(true, |it| it.wait(self.of(index), step))?;

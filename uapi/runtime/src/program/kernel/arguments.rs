@@ -419,13 +419,34 @@ impl KernelState {
             let complaint = format_args!("takes 1 to {most} bytes of local memory, not {bytes}");
             return Err(misuse(&self.code, index, complaint));
         }
-        let bytes = bytes as u32;
+        self.place_local(index, bytes as u32)
+    }
+
+    /// [`Self::set_local`], where too many bytes fail only a launch.
+    #[inline]
+    pub fn set_any_local(&mut self, index: usize, bytes: usize) -> Result<()> {
+        /// More than any device has, and too little for all arguments' sum to overflow.
+        const PLENTY: usize = 1 << 20;
+        match self.try_resize_local(index, bytes) {
+            true => Ok(()),
+            false => self.place_local(index, bytes.min(PLENTY) as u32),
+        }
+    }
+
+    #[inline(never)]
+    fn place_local(&mut self, index: usize, bytes: u32) -> Result<()> {
+        expect(&self.code, index, ArgumentKind::Local)?;
         self.record(index, Setting::Local { bytes });
         self.local_memory = self.lay_out_local_memory();
-        self.too_much_local_memory = self.local_memory > most;
+        self.too_much_local_memory = self.local_memory > self.code.units.max_local_memory();
         self.update_ready_users();
         self.walker.set_local_memory(self.local_memory, self.split);
         Ok(())
+    }
+
+    /// An error that names the argument.
+    pub fn misuse(&self, index: usize, complaint: fmt::Arguments) -> Error {
+        misuse(&self.code, index, complaint)
     }
 
     pub fn set_pipe(&mut self, index: usize, pipe: Pipe) -> Result<()> {

@@ -20,10 +20,10 @@ impl KernelState {
             && likely(x | y | z < FEW)
     }
 
-    /// Call this after a change to `unready`, `too_much_local_memory` or `users`.
+    /// Call this after a change to `unready`, `too_much_local_memory`, `remainder` or `users`.
     #[inline]
     pub(super) fn update_ready_users(&mut self) {
-        let is_ready = self.unready == 0 && !self.too_much_local_memory;
+        let is_ready = self.unready == 0 && !self.too_much_local_memory && self.is_uniform();
         self.ready_users = if is_ready { self.users } else { DeviceSet(0) };
     }
 
@@ -59,9 +59,14 @@ impl KernelState {
         self.check_user(space, member)?;
         self.check_settings(groups)?;
         if cooperative {
+            self.check_uniform("a cooperative launch")?;
             let units = member.device.compute_units(member.device.first_tile());
             self.check_root_group(&units, groups)?;
         }
+        self.check_has_no_pipe()
+    }
+
+    pub fn check_has_no_pipe(&self) -> Result<()> {
         if self.unready > 0
             && let Some(index) = self
                 .settings
@@ -74,12 +79,16 @@ impl KernelState {
         Ok(())
     }
 
-    pub fn check_settings(&self, groups: [u32; 3]) -> Result<()> {
+    pub fn check_all_set(&self) -> Result<()> {
         if self.unready > 0
             && let Some(index) = self.settings.iter().position(|&s| s == Setting::Unset)
         {
             return Err(misuse(&self.code, index, format_args!("is not set")));
         }
+        Ok(())
+    }
+
+    pub fn check_local_memory(&self) -> Result<()> {
         ensure!(
             !self.too_much_local_memory,
             InvalidKernelArgument,
@@ -89,9 +98,15 @@ impl KernelState {
             self.local_memory,
             self.code.units.max_local_memory()
         );
-        let fits = |axis: usize| groups[axis].checked_mul(self.group_size[axis]).is_some();
+        Ok(())
+    }
+
+    pub fn check_settings(&self, groups: [u32; 3]) -> Result<()> {
+        self.check_all_set()?;
+        self.check_local_memory()?;
+        let fits = |items: u64| items <= u32::MAX.into();
         ensure!(
-            !self.layout().reads_global_size || (0..3).all(fits),
+            self.layout().global_size_at.is_empty() || self.global_size(groups).into_iter().all(fits),
             Limit,
             "kernel `{}` reads its global size as 32 bits, and {groups:?} groups of {:?} exceed that",
             self.name(),

@@ -122,8 +122,21 @@ impl KernelState {
     /// Checks a group size, and works out all that follows from it.
     #[inline(never)]
     pub(super) fn lay_out_payload(&mut self, x: u32, y: u32, z: u32) -> Result<()> {
-        let (layout, size) = (&self.code.layout, [x, y, z]);
-        self.check_group_size(size)?;
+        self.check_group_size([x, y, z])?;
+        self.lay_out_for([x, y, z]);
+        Ok(())
+    }
+
+    /// Sets a size that is at most a legal one along each axis, even if the kernel requires that one.
+    pub fn resize_unchecked(&mut self, size: [u32; 3]) {
+        if !self.try_resize(size) {
+            self.lay_out_for(size);
+        }
+    }
+
+    #[inline(always)]
+    fn lay_out_for(&mut self, size: [u32; 3]) {
+        let layout = &self.code.layout;
         self.group_size = size;
         let shared_blocks = layout.cross_thread_bytes / size_of::<Block>();
         let items = size.iter().product();
@@ -149,10 +162,9 @@ impl KernelState {
         shape.payload_bytes = (heap_blocks * size_of::<Block>()) as u32;
         self.walker = Walker::new(&self.code.units, &shape);
         self.update_host_access();
-        Ok(())
     }
 
-    pub(super) fn check_group_size(&self, size: [u32; 3]) -> Result<()> {
+    pub fn check_group_size(&self, size: [u32; 3]) -> Result<()> {
         if let Some(required) = self.layout().required_group_size {
             ensure!(
                 size == required,

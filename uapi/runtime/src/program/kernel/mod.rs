@@ -4,6 +4,7 @@ mod arguments;
 mod checks;
 mod group;
 mod needs;
+mod non_uniform;
 mod residency;
 mod suggestion;
 
@@ -89,8 +90,14 @@ pub(crate) struct KernelState {
     pub retires_surfaces: bool,
     /// Whether it has private memory, a root barrier or a buffer for `printf` from its list.
     pub uses_launch_memory: bool,
+    /// Whether a launch on one tile is more than a walker: it prints, or has a remainder.
+    pub has_several_parts: bool,
     resizing: Resizing,
     pub group_size: [u32; 3],
+    /// The work-items of the last group along each axis, or zero if that is like the others.
+    remainder: [u32; 3],
+    /// What `get_work_dim` gives, by the last axis that has more than one work-item.
+    pub dimensions: [u8; 3],
     pub global_offset: [u32; 3],
     /// The bytes of local memory that a group uses, with the local arguments set so far.
     pub local_memory: u32,
@@ -149,7 +156,10 @@ impl KernelState {
                 || layout.uses_sync_buffer
                 || layout.prints,
             resizing: Resizing::NONE,
+            has_several_parts: layout.prints,
             group_size: [0; 3],
+            remainder: [0; 3],
+            dimensions: [1, 2, 3],
             global_offset: [0; 3],
             local_memory: layout.static_local_memory,
             last_local: 0,

@@ -126,6 +126,7 @@ impl KernelSet {
             u32::MAX
         );
         kernel.check_settings(counts)?;
+        kernel.check_uniform("a reservation set")?;
         ensure!(
             !kernel.layout().uses_sync_buffer,
             Unsupported,

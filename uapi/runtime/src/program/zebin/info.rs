@@ -150,6 +150,9 @@ pub(super) struct Parameter {
     /// The type, a semicolon, and its size.
     #[serde(default)]
     pub type_name: String,
+    /// With spaces between them, or `NONE`.
+    #[serde(default)]
+    pub type_qualifiers: String,
 }
 
 #[derive(Debug, Deserialize)]

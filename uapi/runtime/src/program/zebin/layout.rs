@@ -47,6 +47,20 @@ pub(crate) struct Piece {
     pub bytes: usize,
 }
 
+/// What the source says of the memory behind a pointer argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Qualifiers {
+    /// It lies in the `constant` address space.
+    pub is_in_constant_memory: bool,
+    /// It is `const`, or lies there.
+    pub is_const: bool,
+    /// The pointer is `restrict`.
+    pub is_restrict: bool,
+    /// It is `volatile`.
+    pub is_volatile: bool,
+}
+
 /// One parameter of a kernel.
 #[derive(Clone, Debug)]
 pub struct Argument {
@@ -54,6 +68,8 @@ pub struct Argument {
     type_name: String,
     kind: ArgumentKind,
     size: usize,
+    /// None if the compiler left them out.
+    pub(crate) qualifiers: Option<Qualifiers>,
     /// Whether the source's type gave the size. Otherwise a value may be longer.
     pub(crate) size_is_exact: bool,
     /// Empty if the kernel never reads it.
@@ -82,6 +98,11 @@ impl Argument {
     /// The size of its value in bytes; 8 for a pointer.
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    /// Its qualifiers in the source, unless the compiler left them out.
+    pub fn qualifiers(&self) -> Option<Qualifiers> {
+        self.qualifiers
     }
 }
 
@@ -185,6 +206,9 @@ pub(crate) struct KernelLayout {
     /// How much of their start travels in the walker.
     pub inline_bytes: usize,
     pub group_size_at: Vec<Vector>,
+    /// Those of them that have the size that was asked for, even in a smaller group.
+    pub enqueued_size_at: Vec<Vector>,
+    pub global_size_at: Vec<Vector>,
     pub global_offset_at: Vec<Vector>,
     /// The first word of each [`GridValue`], if it is whole and lies in the heap, as is usual.
     /// Any other place of one is among `late`.
@@ -218,7 +242,6 @@ pub(crate) struct KernelLayout {
     pub scratch: [u32; 2],
     /// Bytes a thread, in global memory.
     pub private_memory: u32,
-    pub reads_global_size: bool,
     pub uses_sync_buffer: bool,
     pub prints: bool,
     /// Whether it follows pointers that are not its pointer arguments.
@@ -441,6 +464,7 @@ impl KernelLayout {
                 type_name: String::new(),
                 kind: ArgumentKind::Value,
                 size: 0,
+                qualifiers: None,
                 size_is_exact: false,
                 pieces: Vec::new(),
                 local_alignment: 1,
@@ -459,6 +483,14 @@ impl KernelLayout {
         if let Ok(size @ 1..) = size.parse::<u16>() {
             (argument.size, argument.size_is_exact) = (size.into(), true);
         }
+        let has = |word| parameter.type_qualifiers.split(' ').any(|it| it == word);
+        let is_in_constant_memory = parameter.address_qualifier == "__constant";
+        argument.qualifiers = Some(Qualifiers {
+            is_in_constant_memory,
+            is_const: is_in_constant_memory || has("const"),
+            is_restrict: has("restrict"),
+            is_volatile: has("volatile"),
+        });
         argument.kind = match parameter.address_qualifier.as_str() {
             "__global" | "__constant" => ArgumentKind::Pointer,
             "__local" => ArgumentKind::Local,
@@ -515,11 +547,15 @@ impl KernelLayout {
             words: (size / 4).min(3) as u8,
         };
         match name {
-            "local_size" | "enqueued_local_size" => self.group_size_at.push(vector),
+            "local_size" => self.group_size_at.push(vector),
+            "enqueued_local_size" => {
+                self.group_size_at.push(vector);
+                self.enqueued_size_at.push(vector);
+            }
             "global_id_offset" => self.global_offset_at.push(vector),
             "group_count" => self.place_grid_value(vector, GridValue::GroupCount),
             "global_size" => {
-                self.reads_global_size = true;
+                self.global_size_at.push(vector);
                 self.place_grid_value(vector, GridValue::GlobalSize);
             }
             _ => self.place_scalar(given)?,
