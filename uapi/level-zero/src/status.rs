@@ -84,6 +84,9 @@ impl From<platform::Error> for Failure {
             Alignment => ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT,
             ArgumentIndex => ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX,
             ArgumentSize => ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE,
+            KernelDefinition | NoExecutable | GlobalSize | GlobalOffset => {
+                ZE_RESULT_ERROR_INVALID_ARGUMENT
+            }
         };
         fail(code, error)
     }

@@ -17,6 +17,7 @@ const MODULES: &[fn(&mut EntryPoints)] = &[
     crate::context::entry_points,
     crate::device::entry_points,
     crate::event::entry_points,
+    crate::kernel::entry_points,
     crate::memory::entry_points,
     crate::platform::entry_points,
     crate::program::entry_points,

@@ -18,6 +18,7 @@ mod device;
 mod event;
 mod icd;
 mod info;
+mod kernel;
 mod memory;
 mod platform;
 mod program;

@@ -68,6 +68,10 @@ impl From<platform::Error> for Failure {
             Cause::AllocationSize => CL_INVALID_BUFFER_SIZE,
             Cause::ArgumentIndex => CL_INVALID_ARG_INDEX,
             Cause::ArgumentSize => CL_INVALID_ARG_SIZE,
+            Cause::KernelDefinition => CL_INVALID_KERNEL_DEFINITION,
+            Cause::NoExecutable => CL_INVALID_PROGRAM_EXECUTABLE,
+            Cause::GlobalSize => CL_INVALID_GLOBAL_WORK_SIZE,
+            Cause::GlobalOffset => CL_INVALID_GLOBAL_OFFSET,
         };
         fail(code, error)
     }

@@ -26,6 +26,7 @@ const EXTENSIONS: &[(Condition, &[Versioned])] = &[
             ("cl_khr_il_program", FIRST),
             ("cl_khr_pci_bus_info", FIRST),
             ("cl_khr_priority_hints", FIRST),
+            ("cl_khr_suggested_local_work_size", FIRST),
             ("cl_intel_device_attribute_query", FIRST),
             ("cl_intel_required_subgroup_size", FIRST),
             ("cl_intel_unified_shared_memory", FIRST),

@@ -7,6 +7,7 @@ mod client;
 mod contexts;
 mod devices;
 mod events;
+mod kernels;
 mod memory;
 mod pointers;
 mod programs;

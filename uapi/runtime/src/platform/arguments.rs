@@ -23,6 +23,12 @@ pub fn argument(kernel: &Kernel, index: usize) -> Result<&Argument> {
     found.ok_or_else(|| missing(kernel, index))
 }
 
+/// An error that names the kernel's argument, and ends with `complaint`.
+#[cold]
+pub fn misuse(kernel: &Kernel, index: usize, complaint: std::fmt::Arguments) -> Error {
+    kernel.state.misuse(index, complaint).into()
+}
+
 /// Says that the kernel may write host memory that none of its arguments names.
 pub fn allow_indirect_host_access(kernel: &mut Kernel) {
     kernel.state.allow_indirect_host_access();

@@ -32,6 +32,14 @@ pub enum Cause {
     ArgumentIndex,
     /// A kernel's argument has another size.
     ArgumentSize,
+    /// A kernel is not the same for all its program's devices.
+    KernelDefinition,
+    /// A kernel is not built for a device.
+    NoExecutable,
+    /// A launch has too many work-items along an axis.
+    GlobalSize,
+    /// Its global IDs would be too large.
+    GlobalOffset,
 }
 
 impl Cause {

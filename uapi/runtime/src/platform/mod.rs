@@ -14,6 +14,7 @@ mod descriptor;
 mod error;
 mod exports;
 mod kept_frees;
+mod launch;
 mod memory_object;
 mod process;
 mod program;
@@ -22,7 +23,7 @@ mod spare_events;
 
 pub use allocations::{Allocation, MemoryKind, Origin, check_not_null, max_allocation};
 pub use arguments::{
-    allow_indirect_host_access, argument, set_argument, set_arguments, store_group_size,
+    allow_indirect_host_access, argument, misuse, set_argument, set_arguments, store_group_size,
     store_other, store_word,
 };
 pub use commands::{
@@ -32,6 +33,7 @@ pub use context::{Context, FreePolicy, KernelScope, Variables};
 pub use descriptor::handle_of_descriptor;
 pub use error::{Cause, Error, Result, warn};
 pub use exports::SharedPool;
+pub use launch::{ArgumentValue, Launch, NdRange, ProgramKernel};
 pub use memory_object::{
     Access, Bytes, HostMemory, Layout, Mapping, MemoryObject, Transfer, WeakMemoryObject,
 };

@@ -119,21 +119,6 @@ impl CommandQueue {
         }
     }
 
-    /// [`Self::enqueue`] for a command that borrows. `later` makes one that owns what it needs, and
-    /// is called in place of `now` if the command may have to be held.
-    #[inline(always)]
-    pub fn enqueue_borrowed(
-        &self,
-        request: Request<'_>,
-        now: impl FnOnce(&mut List, Order<'_>) -> Result<()>,
-        later: impl FnOnce() -> Result<Work>,
-    ) -> Result<Option<Completion>> {
-        match self.try_submit(request, now) {
-            Some(result) => result,
-            None => self.hold(request, self.usual_role(), later()?),
-        }
-    }
-
     /// Enqueues a command that only waits: for those requested, or else for all earlier ones. If
     /// it `is_barrier`, all later ones wait for it.
     pub fn enqueue_marker(
@@ -187,9 +172,10 @@ impl CommandQueue {
         }
     }
 
-    /// Submits the command, unless it or any other of the queue's has to wait on the host.
+    /// Submits the command, unless it or any other of the queue's has to wait on the host. This is
+    /// all of [`Self::enqueue`] that a command which borrows can have.
     #[inline(always)]
-    fn try_submit(
+    pub fn try_submit(
         &self,
         request: Request<'_>,
         work: impl FnOnce(&mut List, Order<'_>) -> Result<()>,

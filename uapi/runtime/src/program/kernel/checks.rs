@@ -106,7 +106,8 @@ impl KernelState {
         self.check_local_memory()?;
         let fits = |items: u64| items <= u32::MAX.into();
         ensure!(
-            self.layout().global_size_at.is_empty() || self.global_size(groups).into_iter().all(fits),
+            self.layout().global_size_at.is_empty()
+                || self.global_size(groups).into_iter().all(fits),
             Limit,
             "kernel `{}` reads its global size as 32 bits, and {groups:?} groups of {:?} exceed that",
             self.name(),
