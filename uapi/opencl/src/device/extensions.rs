@@ -29,7 +29,7 @@ const EXTENSIONS: &[(Condition, &[Versioned])] = &[
             ("cl_khr_suggested_local_work_size", FIRST),
             ("cl_intel_device_attribute_query", FIRST),
             ("cl_intel_required_subgroup_size", FIRST),
-            ("cl_intel_unified_shared_memory", FIRST),
+            ("cl_intel_unified_shared_memory", [1, 2, 0]),
             // Of OpenCL C.
             ("cl_khr_byte_addressable_store", FIRST),
             ("cl_khr_extended_bit_ops", FIRST),

@@ -25,7 +25,7 @@ const FP_ATOMIC_MIN_MAX: cl_bitfield = 1 << 2 | 1 << 18;
 const SPIRV_VERSIONS: [cl_uint; 6] = [5, 4, 3, 2, 1, 0];
 const OPENCL_C_VERSIONS: [[cl_uint; 3]; 4] = [[1, 0, 0], [1, 1, 0], [1, 2, 0], [3, 0, 0]];
 /// The size of `long16`, the largest type.
-const ALIGNMENT_BYTES: cl_uint = 128;
+const ALIGNMENT_BYTES: cl_uint = platform::MemoryObject::ALIGNMENT as cl_uint;
 
 pub unsafe extern "C" fn clGetDeviceInfo(
     handle: Handle<Device>,

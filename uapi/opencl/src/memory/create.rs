@@ -36,7 +36,8 @@ unsafe fn buffer(
         _ => HostMemory::Use(pointer),
     };
     // SAFETY: the caller's promise.
-    let object = unsafe { MemoryObject::new(&context.platform, size, host) };
+    let object =
+        unsafe { MemoryObject::new(&context.platform, size, flags::kernel_access(flags), host) };
     let object = object.map_err(|error| match error.cause() {
         Cause::OutOfBounds => Failure::from(error).with_code(CL_INVALID_BUFFER_SIZE),
         _ => error.into(),
@@ -104,7 +105,7 @@ unsafe extern "C" fn clCreateSubBuffer(
         let cl_buffer_region { origin, size } =
             unsafe { region.cast::<cl_buffer_region>().read_unaligned() };
         require!(size > 0, CL_INVALID_BUFFER_SIZE, "the region is empty");
-        let object = whole.sub_buffer(origin, size)?;
+        let object = whole.sub_buffer(origin, size, flags::kernel_access(flags))?;
         require!(
             origin.is_multiple_of(MemoryObject::ALIGNMENT),
             CL_MISALIGNED_SUB_BUFFER_OFFSET,

@@ -59,6 +59,14 @@ pub fn of_sub_buffer(flags: cl_mem_flags, parent: cl_mem_flags) -> Result<cl_mem
     Ok(all)
 }
 
+/// A kernel that only writes a buffer may still leave some of it as it was.
+pub fn kernel_access(flags: cl_mem_flags) -> Access {
+    match flags & CL_MEM_READ_ONLY {
+        0 => Access::ReadWrite,
+        _ => Access::Read,
+    }
+}
+
 pub fn check_host_reads(flags: cl_mem_flags) -> Result {
     require!(
         flags & (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS) == 0,

@@ -94,7 +94,15 @@ pub unsafe fn copy_rectangle(
         target.pitches
     );
     let (from, to) = (box_in(from, source)?, box_in(to, target)?);
-    without_overlap(Transfer::copy_rectangle(to, from))
+    let copy = Transfer::copy_rectangle(to, from);
+    require!(
+        !copy.overlaps(),
+        CL_MEM_COPY_OVERLAP,
+        "a copy's source and target overlap, with row and slice pitches of {:?} and {:?}",
+        source.pitches,
+        target.pitches
+    );
+    Ok(copy)
 }
 
 /// `start` is the offset or the address of `to`.

@@ -34,7 +34,7 @@ fn number(device: Handle, name: cl_device_info) -> u32 {
     info!(u32, clGetDeviceInfo(device, name))
 }
 
-fn partition(device: Handle, properties: &[isize], room: u32) -> Result<Vec<Handle>, cl_int> {
+pub fn partition(device: Handle, properties: &[isize], room: u32) -> Result<Vec<Handle>, cl_int> {
     let (mut tiles, mut count) = (vec![NULL; room as usize], 0);
     let (properties, array) = (properties.as_ptr(), tiles.as_mut_ptr());
     match cl!(clCreateSubDevices(

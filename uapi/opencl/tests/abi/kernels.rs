@@ -374,6 +374,36 @@ fn a_buffer_follows_a_kernel_between_cards_of_two_generations() {
         }
         assert_eq!(read::<i32>(queues[1], counts, 3), [14, 24, 34]);
 
+        // Each card keeps its copy of a read-only input, until the host writes that.
+        let reverse = make!(clCreateKernel(both, c"reverse".as_ptr()));
+        let input = make!(clCreateBuffer(context, CL_MEM_READ_ONLY, 8, NULL));
+        set(reverse, 0, counts);
+        set(reverse, 1, input);
+        set(reverse, 2, NULL);
+        set(reverse, 3, 0);
+        ok!(clSetKernelArg(reverse, 4, 8, null()));
+        for (writer, values) in queues.into_iter().zip([[1, 2], [5, 7]]) {
+            let from = values.as_ptr().cast();
+            ok!(clEnqueueWriteBuffer(
+                writer,
+                input,
+                CL_TRUE,
+                0,
+                8,
+                from,
+                0,
+                null(),
+                null_mut()
+            ));
+            for queue in queues {
+                launch(queue, reverse, [&[], &[2], &[2]], &[]);
+                assert_eq!(
+                    read::<i32>(queue, counts, 2),
+                    [values[1] - 1, values[0] - 1]
+                );
+            }
+        }
+
         let first = program(context, &[(devices[0], BMG)]);
         let count = make!(clCreateKernel(first, c"count".as_ptr()));
         set(count, 0, counts);

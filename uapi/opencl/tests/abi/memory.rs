@@ -591,3 +591,21 @@ fn a_migration_follows_its_waits_and_unordered_readers_follow_it() {
         clEnqueueMigrateMemObjects(queues[0], 1, &buffer, 4)
     );
 }
+
+#[test]
+fn the_tiles_of_one_card_share_a_buffer() {
+    alone("model:max1550", || {
+        let by_tile = [
+            CL_DEVICE_PARTITION_BY_AFFINITY_DOMAIN,
+            CL_DEVICE_AFFINITY_DOMAIN_NUMA as _,
+            0,
+        ];
+        let tiles = crate::devices::partition(devices()[0], &by_tile, 2).unwrap();
+        let (context, queues) = queues_on(&tiles);
+        let buffer = buffer_with(context, &[0; 4]);
+        fill(queues[0], buffer, 1, 0, 3);
+        ok!(clFinish(queues[0]));
+        fill(queues[1], buffer, 2, 2, 2);
+        assert_eq!(contents(queues[1], buffer), [1, 1, 2, 2]);
+    });
+}

@@ -2,6 +2,8 @@
 
 use std::sync::mpsc::{Sender, channel};
 
+use tilewright_runtime::platform::{self, MemoryKind};
+
 use crate::client::*;
 use crate::memory::{contents, enqueue, map, not_enqueued, pointer, queues_on, sample};
 
@@ -250,4 +252,34 @@ fn unified_allocations_are_described_copied_and_freed() {
     }
     let kind = describe::<u32>(context, pointer(&expected), CL_MEM_ALLOC_TYPE_INTEL);
     assert_eq!(kind, CL_MEM_TYPE_UNKNOWN_INTEL);
+}
+
+#[test]
+fn an_allocation_is_known_to_the_contexts_of_both_apis() {
+    // This is what a context of Level Zero's is.
+    let (it, theirs) = (Fixture::new(), platform::Context::new(Vec::new()).unwrap());
+    let device = platform::Platform::get().unwrap().listed_devices().first();
+    let start = theirs
+        .allocate(MemoryKind::Device, device, 8, 0, false)
+        .unwrap();
+    theirs
+        .allocation(start)
+        .unwrap()
+        .buffer
+        .all()
+        .write(&[6_u8; 8])
+        .unwrap();
+    let start: Handle = start.cast();
+    assert_eq!(
+        describe::<Handle>(it.context, start, CL_MEM_ALLOC_DEVICE_INTEL),
+        it.device
+    );
+    assert_eq!(copied(it.queue, start, 8), [6; 8]);
+    assert_eq!(
+        extension!(clMemFreeINTEL_t, clMemFreeINTEL(it.context, start)),
+        CL_INVALID_VALUE
+    );
+
+    let ours = cl!(clSVMAlloc(it.context, 0, 64, 0)).cast();
+    assert_eq!(theirs.find(ours, |it| it.buffer.size()), Some(64));
 }

@@ -96,7 +96,7 @@ impl Launch {
             let qualifiers = self.kernel.arguments()[index].qualifiers();
             let access = match qualifiers.is_some_and(|it| it.is_in_constant_memory) {
                 true => Access::Read,
-                false => Access::ReadWrite,
+                false => object.kernel_access(),
             };
             object.make_current(list, access)
         })

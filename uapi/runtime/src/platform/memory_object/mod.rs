@@ -57,6 +57,7 @@ struct Object {
     storage: Arc<Storage>,
     /// Its bytes within the storage.
     range: Range<u64>,
+    kernel_access: Access,
     /// Tells its mappings from those of the storage's other objects.
     id: u64,
     parent: Option<MemoryObject>,
@@ -85,31 +86,42 @@ impl MemoryObject {
     /// Sub-buffers start at multiples of this: the size of the widest type that a kernel can name.
     pub const ALIGNMENT: usize = 128;
 
-    /// A buffer of `size` bytes.
+    /// A buffer of `size` bytes, on which kernels have `access` at most.
     ///
     /// # Safety
     ///
     /// A pointer in `host` must lead to `size` bytes: during this call if they are copied, and until
     /// the object's [callbacks](Self::on_release) are due if they are used.
-    pub unsafe fn new(context: &Context, size: usize, host: HostMemory) -> Result<Self> {
+    pub unsafe fn new(
+        context: &Context,
+        size: usize,
+        access: Access,
+        host: HostMemory,
+    ) -> Result<Self> {
         // SAFETY: the caller's promise.
         let (storage, start) = unsafe { Storage::new(context, size as u64, host) }?;
-        Ok(Self::of(storage, start..start + size as u64, None))
+        Ok(Self::of(storage, start..start + size as u64, access, None))
     }
 
     /// All of an allocation of shared virtual memory.
     pub(super) fn of_svm(buffer: Buffer) -> Self {
         let range = 0..buffer.size();
-        Self::of(Storage::of_svm(buffer), range, None)
+        Self::of(Storage::of_svm(buffer), range, Access::ReadWrite, None)
     }
 
-    fn of(storage: Arc<Storage>, range: Range<u64>, parent: Option<Self>) -> Self {
+    fn of(
+        storage: Arc<Storage>,
+        range: Range<u64>,
+        kernel_access: Access,
+        parent: Option<Self>,
+    ) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let fixed = storage.fixed().map(|it| it.as_ptr().expose_provenance());
         Self(Arc::new(Object {
             fixed_address: fixed.map_or(0, |start| start + range.start as usize),
             storage,
             range,
+            kernel_access,
             id: NEXT.fetch_add(1, Ordering::Relaxed),
             parent,
             callbacks: Mutex::default(),
@@ -117,9 +129,14 @@ impl MemoryObject {
     }
 
     /// An object for `size` of its bytes, from `offset` on. It keeps this one alive.
-    pub fn sub_buffer(&self, offset: usize, size: usize) -> Result<Self> {
+    pub fn sub_buffer(&self, offset: usize, size: usize, access: Access) -> Result<Self> {
         let range = self.part(offset, size)?;
-        Ok(Self::of(self.0.storage.clone(), range, Some(self.clone())))
+        Ok(Self::of(
+            self.0.storage.clone(),
+            range,
+            access,
+            Some(self.clone()),
+        ))
     }
 
     /// Where `size` of its bytes, from `offset` on, lie in the storage.
@@ -139,6 +156,11 @@ impl MemoryObject {
     /// Its size in bytes.
     pub fn size(&self) -> usize {
         (self.0.range.end - self.0.range.start) as usize
+    }
+
+    /// The most that kernels do with it.
+    pub fn kernel_access(&self) -> Access {
+        self.0.kernel_access
     }
 
     /// Whether it lies in shared virtual memory.
