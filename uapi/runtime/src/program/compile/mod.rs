@@ -22,7 +22,8 @@ use crate::device::{CardInfo, Device, Generation};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use folder::Folder;
 
-const SOURCE: &str = "module.cl";
+/// It lies where the source looks for headers, so it has a name that none of those has.
+const SOURCE: &str = "tilewright-source.cl";
 const OUTPUT: &str = "module.zebin";
 
 /// What [`Device::compile`] takes.
@@ -192,6 +193,19 @@ impl Compiler {
         Ok(Compiled { zebin, log })
     }
 
+    /// For a source whose files may have changed: makes SPIR-V of it each time, and keeps the zebin
+    /// by that.
+    fn build_in_stages(&self, source: Source, device: &str, options: &str) -> Result<Compiled> {
+        let first = self.build(source, device, options, Product::Spirv)?;
+        let key = [device.as_bytes(), options.as_bytes(), &first.zebin];
+        let Compiled { zebin, log } = self.cached(key, || {
+            let module = [Spirv::new(&first.zebin)?];
+            self.build(Source::Spirv(&module), device, options, Product::Zebin)
+        })?;
+        let log = format!("{}\n{log}", first.log).trim().to_owned();
+        Ok(Compiled { zebin, log })
+    }
+
     /// What the cache has under `key`, or else what `make` gives, which is then kept.
     fn cached<'a>(
         &'a self,
@@ -323,7 +337,13 @@ impl Device {
             }
         );
         if !is_self_contained || has_headers {
-            return build();
+            let is_in_stages = matches!(source, Source::OpenClCWith { .. })
+                && product == Product::Zebin
+                && options::allow_stages(&options);
+            return match is_in_stages {
+                true => compiler.build_in_stages(source, device, &options),
+                false => build(),
+            };
         }
         let stage = (product == Product::Spirv).then_some("-spv_only");
         let settings = stage.into_iter().chain([device, &options]);

@@ -58,6 +58,12 @@ fn from_working_folder(folder: &str) -> String {
     }
 }
 
+/// Whether compiling to SPIR-V and then on gives the same zebin as compiling at once. It does not
+/// with debugging information, which holds the source, nor for C for Metal.
+pub(super) fn allow_stages(options: &str) -> bool {
+    !(options.split(' ')).any(|word| ["-g", "-cmc"].contains(&word))
+}
+
 /// The compiler's `log`, without the names of our links in its paths.
 pub(super) fn as_the_caller_names_files(log: &str) -> String {
     let [working, headers] = [WORKING_FOLDER, HEADERS_FOLDER].map(|link| format!("{link}/"));
