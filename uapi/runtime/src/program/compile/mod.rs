@@ -25,6 +25,11 @@ use folder::Folder;
 /// It lies where the source looks for headers, so it has a name that none of those has.
 const SOURCE: &str = "tilewright-source.cl";
 const OUTPUT: &str = "module.zebin";
+/// Lines that say nothing of the source. `-q` would silence them, but warnings too.
+const PROGRESS: [&str; 2] = [
+    "Build succeeded.",
+    "Compilation from IR - skipping loading of FCL",
+];
 
 /// What [`Device::compile`] takes.
 #[derive(Clone, Copy, Debug)]
@@ -126,8 +131,8 @@ impl Compiler {
         let log = output.stdout + &output.stderr;
         // It ends a failure by repeating its command line.
         let log = log.split("Command was:").next().unwrap_or_default();
-        // `-q` would silence its warnings too.
-        let log = options::as_the_caller_names_files(&log.replace("Build succeeded.", ""));
+        let lines: Vec<_> = log.lines().filter(|it| !PROGRESS.contains(it)).collect();
+        let log = options::as_the_caller_names_files(&lines.join("\n"));
         let log = log.trim();
         ensure!(
             output.status == 0,
