@@ -9,6 +9,7 @@ use opencl_sys::*;
 use crate::abi::{Handle, Out};
 use crate::context::Context;
 use crate::icd::{EntryPoints, dispatch};
+use crate::program::Program;
 use crate::queue::Queue;
 use crate::status::{Listener, Result, call, call_for, fail, require};
 
@@ -123,7 +124,8 @@ fn execution(all: &mut EntryPoints) {
             cl_uint, *const cl_mem, *mut Unknown, cl_uint, Events, NewEvent);
     }
     refuse! { all, CL_INVALID_OPERATION, "no device has clean-up kernels":
-        clSetProgramReleaseCallback(Unknown, Option<unsafe extern "C" fn(cl_program, Data)>, Data);
+        clSetProgramReleaseCallback(Handle<Program>, Option<unsafe extern "C" fn(cl_program, Data)>,
+            Data);
     }
     refuse! { all, CL_INVALID_OPERATION, "no device has cl_ext_device_fission":
         clCreateSubDevicesEXT(Unknown, *const cl_device_partition_property_ext, cl_uint,

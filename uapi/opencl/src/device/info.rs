@@ -3,7 +3,7 @@
 
 use opencl_sys::*;
 use tilewright_runtime::platform::description::{self, Topology};
-use tilewright_runtime::{self as rt, Generation, platform};
+use tilewright_runtime::{self as rt, platform};
 
 use super::extensions::{self, has_independent_sub_groups, has_matrix_engines};
 use super::{BY_TILE, Device};
@@ -24,7 +24,6 @@ const FP_ATOMIC_MIN_MAX: cl_bitfield = 1 << 2 | 1 << 18;
 /// The minor versions of SPIR-V 1 that the compiler reads.
 const SPIRV_VERSIONS: [cl_uint; 6] = [5, 4, 3, 2, 1, 0];
 const OPENCL_C_VERSIONS: [[cl_uint; 3]; 4] = [[1, 0, 0], [1, 1, 0], [1, 2, 0], [3, 0, 0]];
-/// The size of `long16`, the largest type.
 const ALIGNMENT_BYTES: cl_uint = platform::MemoryObject::ALIGNMENT as cl_uint;
 
 pub unsafe extern "C" fn clGetDeviceInfo(
@@ -137,13 +136,8 @@ fn execution(device: &rt::Device, name: cl_device_info, answer: Answer) -> Resul
         CL_DEVICE_MAX_WORK_GROUP_SIZE => answer.value(limits.group_size as usize),
         CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT => answer.boolean(true),
         CL_DEVICE_PREFERRED_WORK_GROUP_SIZE_MULTIPLE => {
-            // Xe-HPG's EUs are fused in pairs.
-            let threads = if card.generation == Generation::XeHpg {
-                2
-            } else {
-                1
-            };
-            answer.value(threads * sub_group_sizes[sub_group_sizes.len() - 1] as usize)
+            let widest = sub_group_sizes[sub_group_sizes.len() - 1];
+            answer.value(Device::preferred_multiple(device, widest))
         }
         CL_DEVICE_MAX_NUM_SUB_GROUPS => answer.value(limits.group_size / sub_group_sizes[0]),
         CL_DEVICE_SUB_GROUP_SIZES_INTEL => answer.array(&Vec::from_iter(

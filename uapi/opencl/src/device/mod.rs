@@ -67,6 +67,13 @@ impl Device {
         })
     }
 
+    /// The preferred multiple of a group's size, for sub-groups of this size. Xe-HPG's EUs are
+    /// fused in pairs (intel/compute-runtime `isFusedEuDispatchEnabled`).
+    pub fn preferred_multiple(device: &rt::Device, sub_group_size: u32) -> usize {
+        let is_fused = device.card().generation == rt::Generation::XeHpg;
+        sub_group_size as usize * if is_fused { 2 } else { 1 }
+    }
+
     /// The names of its extensions and of its OpenCL C features.
     pub fn reported_names(&self) -> Vec<&'static str> {
         let extensions = extensions::extensions(&self.runtime).into_iter();

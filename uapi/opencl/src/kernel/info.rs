@@ -76,6 +76,7 @@ unsafe extern "C" fn clGetKernelWorkGroupInfo(
         // SAFETY: the caller passes that room, or null.
         let (kernel, answer) = (handle.get()?, unsafe { Answer::new(room, value, size) });
         let runtime = kernel.runtime.lock();
+        let only_device = &kernel.program.platform.devices()[0];
         let kernel = on(kernel, &runtime, device)?;
         match name {
             CL_KERNEL_WORK_GROUP_SIZE => answer.value(largest_group(kernel)),
@@ -85,7 +86,8 @@ unsafe extern "C" fn clGetKernelWorkGroupInfo(
             }
             CL_KERNEL_LOCAL_MEM_SIZE => answer.value(cl_ulong::from(kernel.local_memory_bytes())),
             CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE => {
-                answer.value(kernel.sub_group_size() as usize)
+                let device = device.optional()?.map_or(only_device, |it| &it.runtime);
+                answer.value(Device::preferred_multiple(device, kernel.sub_group_size()))
             }
             CL_KERNEL_PRIVATE_MEM_SIZE => {
                 let of_thread = kernel.private_memory_bytes();

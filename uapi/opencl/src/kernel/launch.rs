@@ -13,6 +13,9 @@ use crate::status::{Result, call, require};
 pub fn entry_points(all: &mut EntryPoints) {
     dispatch!(all: clEnqueueNDRangeKernel, clEnqueueTask);
     extensions!(all: clGetKernelSuggestedLocalWorkSizeKHR: clGetKernelSuggestedLocalWorkSizeKHR_t);
+    // OpenCL 3.1 took the function in, and its loaders use this slot whatever a platform's version.
+    all.table.clGetKernelSuggestedLocalWorkSize =
+        clGetKernelSuggestedLocalWorkSizeKHR as *const () as isize;
 }
 
 /// # Safety

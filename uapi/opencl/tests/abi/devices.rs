@@ -190,3 +190,23 @@ fn absent_features_are_refused_with_a_reason() {
     ));
     assert_eq!(count, 0);
 }
+
+#[test]
+fn a_loader_on_linux_reaches_no_empty_slot() {
+    use cl_icd::_cl_icd_dispatch as Table;
+    macro_rules! slots {
+        ($first:ident..=$last:ident) => {
+            std::mem::offset_of!(Table, $first) / 8..=std::mem::offset_of!(Table, $last) / 8
+        };
+    }
+    let of_windows = [
+        slots!(clGetDeviceIDsFromD3D10KHR..=clEnqueueReleaseD3D10ObjectsKHR),
+        slots!(clGetDeviceIDsFromD3D11KHR..=clEnqueueReleaseDX9MediaSurfacesKHR),
+    ];
+    let words = std::ptr::from_ref(table()).cast::<usize>();
+    let empty: Vec<_> = slots!(clGetPlatformIDs..=clGetKernelSuggestedLocalWorkSize)
+        .filter(|slot| !of_windows.iter().any(|range| range.contains(slot)))
+        .filter(|&slot| unsafe { words.add(slot).read() } == 0)
+        .collect();
+    assert_eq!(empty, [0; 0]);
+}
