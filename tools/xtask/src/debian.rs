@@ -150,6 +150,48 @@ pub fn install(suite: Suite, packages: &[Package]) -> Result<Root> {
     Ok(apt.root())
 }
 
+/// Unpacks the upstream source of a package that [`install`] has unpacked, and returns its folder.
+/// Debian leaves most packages' tests there.
+pub fn source(suite: Suite, package: Package) -> Result<PathBuf> {
+    let apt = Apt::open(suite)?;
+    let version = fs::read_to_string(apt.folder.join("versions").join(package.name))?;
+    let folder = apt.folder.join("sources");
+    let unpacked = folder.join(format!("{}_{version}", package.name));
+    if unpacked.exists() {
+        return Ok(unpacked);
+    }
+    eprintln!("Unpacking the source of {}", package.name);
+    fs::create_dir_all(&folder)?;
+    let scratch = tempfile::tempdir_in(&folder)?;
+    apt.update(&["deb", "deb-src"])?;
+    output(apt.tool("apt-get").current_dir(&scratch).args([
+        "source",
+        "--download-only",
+        "--tar-only",
+        package.name,
+    ]))?;
+    let is_upstream = |name: &str| name.contains(".orig.tar.") && !name.ends_with(".asc");
+    let archive = fs::read_dir(&scratch)?
+        .filter_map(|entry| Some(entry.ok()?.file_name()))
+        .find(|name| is_upstream(&name.to_string_lossy()))
+        .with_context(|| format!("{} has no upstream archive", package.name))?;
+    let tree = scratch.path().join("tree");
+    fs::create_dir(&tree)?;
+    output(
+        Command::new("tar")
+            .current_dir(&tree)
+            .args([
+                "--extract",
+                "--no-same-owner",
+                "--strip-components=1",
+                "--file",
+            ])
+            .arg(scratch.path().join(archive)),
+    )?;
+    fs::rename(tree, &unpacked)?;
+    Ok(unpacked)
+}
+
 /// One suite's private apt state, locked against other processes while this value lives.
 struct Apt {
     suite: Suite,
@@ -196,8 +238,7 @@ impl Apt {
     }
 
     fn fetch(&self, packages: &[Package]) -> Result<()> {
-        self.configure()?;
-        output(self.tool("apt-get").args(["update", "--error-on=any"]))?;
+        self.update(&["deb"])?;
         let mut versions = Vec::new();
         for package in packages {
             let version = self.field(package.name, "Version")?;
@@ -238,15 +279,18 @@ impl Apt {
         Ok(())
     }
 
-    fn configure(&self) -> Result<()> {
-        let mirror = mirror()?;
+    /// Fetches the suite's indexes of these kinds.
+    fn update(&self, kinds: &[&str]) -> Result<()> {
+        self.configure(kinds)?;
+        output(self.tool("apt-get").args(["update", "--error-on=any"])).map(drop)
+    }
+
+    fn configure(&self, kinds: &[&str]) -> Result<()> {
+        let archive = format!("[arch=amd64 signed-by={KEYRING}] {}", mirror()?);
         let sources: String = std::iter::once(&self.suite.name)
             .chain(self.suite.bases)
-            .map(|suite| {
-                format!(
-                    "deb [arch=amd64 signed-by={KEYRING}] {mirror} {suite} main non-free-firmware\n"
-                )
-            })
+            .flat_map(|suite| kinds.iter().map(move |kind| (kind, suite)))
+            .map(|(kind, suite)| format!("{kind} {archive} {suite} main non-free-firmware\n"))
             .collect();
         fs::write(self.folder.join("sources.list"), sources)?;
         fs::write(self.folder.join("status"), "")?;

@@ -1,18 +1,17 @@
 //! Level Zero and SYCL programs on our driver, through the stock loader and its validation layer.
 
 use std::env;
-use std::fmt;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
+use super::host::{Host, Place};
 use super::report::Report;
 use super::sources;
 use crate::debian::{self, Package, Root, Suite};
-use crate::process::{Running, output};
+use crate::process::output;
 use crate::{intel, workspace};
 
 const LOADER: &[Package] = &[
@@ -57,45 +56,12 @@ pub struct Options {
     filters: Vec<String>,
 }
 
-/// Where a case runs.
-struct Place<'a> {
-    model: &'a str,
-    has_daemon: bool,
-    watchdog: Option<&'a str>,
-}
-
-impl<'a> Place<'a> {
-    /// Reads `[daemon:]MODEL[/watchdog=TIME]`.
-    fn parse(text: &'a str) -> Self {
-        let behind_daemon = text.strip_prefix("daemon:");
-        let text = behind_daemon.unwrap_or(text);
-        let (model, watchdog) = text.split_once("/watchdog=").unzip();
-        Self {
-            model: model.unwrap_or(text),
-            has_daemon: behind_daemon.is_some(),
-            watchdog,
-        }
-    }
-}
-
-impl fmt::Display for Place<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let way = if self.has_daemon {
-            "daemon"
-        } else {
-            "in process"
-        };
-        write!(f, "{}, {way}", self.model)
-    }
-}
-
 struct Lab<'a> {
     options: &'a Options,
     loader: Root,
     driver: PathBuf,
-    tilewright: PathBuf,
     ocloc: PathBuf,
-    folder: PathBuf,
+    host: Host,
     report: Report,
 }
 
@@ -112,7 +78,7 @@ impl Lab<'_> {
             .arg("--library-path")
             .arg(env::join_paths(folders)?)
             .arg(program)
-            .current_dir(&self.folder)
+            .current_dir(&self.host.folder)
             .env("ZE_ENABLE_ALT_DRIVERS", &self.driver)
             .env("ZE_ENABLE_VALIDATION_LAYER", "1")
             .env("ZE_ENABLE_PARAMETER_VALIDATION", "1")
@@ -120,7 +86,7 @@ impl Lab<'_> {
             .env_remove("ZE_AFFINITY_MASK")
             .env("ONEAPI_DEVICE_SELECTOR", "level_zero:*")
             .env("TILEWRIGHT_OCLOC", &self.ocloc)
-            .env("TILEWRIGHT_CACHE", self.folder.join("cache"));
+            .env("TILEWRIGHT_CACHE", self.host.folder.join("cache"));
         Ok(command)
     }
 
@@ -131,32 +97,12 @@ impl Lab<'_> {
             .all(|filter| name.contains(filter))
     }
 
-    fn limit(&self) -> Duration {
-        Duration::from_secs(self.options.timeout)
-    }
-
     /// Records whether `body` succeeds, unless a filter leaves it out.
     fn check(&mut self, name: String, body: impl FnOnce(&Self) -> Result<()>) {
         if self.is_wanted(&name) {
             let result = body(self);
             self.report.record(name, result);
         }
-    }
-
-    /// Runs a client on `device`. It must end well, and print `passed` last.
-    fn passes(&self, command: &mut Command, device: &str) -> Result<()> {
-        let path = self.folder.join("output");
-        let log = File::create(&path)?;
-        command.env("TILEWRIGHT_DEVICE", device);
-        let limit = self.limit();
-        let status = Running::start(command.stdout(log.try_clone()?).stderr(log))?.wait(limit)?;
-        let printed = String::from_utf8_lossy(&fs::read(&path)?).into_owned();
-        let status = status.with_context(|| format!("it did not end in {limit:?}:\n{printed}"))?;
-        ensure!(
-            status.success() && printed.ends_with("passed\n"),
-            "{status}:\n{printed}"
-        );
-        Ok(())
     }
 
     /// Writes the SPIR-V of an OpenCL C file into the folder.
@@ -178,13 +124,13 @@ impl Lab<'_> {
             ocloc
                 .arg("-file")
                 .arg(source(name))
-                .current_dir(&self.folder),
+                .current_dir(&self.host.folder),
         )
         .map(drop)
     }
 
     fn build_c(&self, name: &str) -> Result<PathBuf> {
-        let program = self.folder.join(name);
+        let program = self.host.folder.join(name);
         output(
             Command::new("cc")
                 .args(["-Wall", "-Wextra", "-Werror", "-idirafter"])
@@ -203,10 +149,11 @@ impl Lab<'_> {
         let program = self.build_c("features")?;
         let cases = output(&mut self.command(&program, &[])?)?;
         for card in CARDS {
-            let device = format!("model:{card}");
+            let place = Place::of(card);
             for case in cases.lines() {
                 self.check(format!("{card}: C {case}"), |lab| {
-                    lab.passes(lab.command(&program, &[])?.arg(case), &device)
+                    lab.host
+                        .passes(lab.command(&program, &[])?.arg(case), place)
                 });
             }
             // As with several drivers: the loader finds each function through the call's handle.
@@ -214,23 +161,17 @@ impl Lab<'_> {
                 cases.lines().try_for_each(|case| {
                     let mut command = lab.command(&program, &[])?;
                     command.arg(case).env("ZE_ENABLE_LOADER_INTERCEPT", "1");
-                    lab.passes(&mut command, &device).context(case.to_owned())
+                    lab.host
+                        .passes(&mut command, place)
+                        .context(case.to_owned())
                 })
             });
             self.check(format!("{card}: C two processes"), |lab| {
                 let mut command = lab.command(&lab.build_c("two-processes")?, &[])?;
-                lab.passes_at(
-                    &mut command,
-                    &Place {
-                        model: card,
-                        has_daemon: true,
-                        watchdog: None,
-                    },
-                )
+                lab.host
+                    .passes(&mut command, Place::of(card).behind_daemon())
             });
-            self.check(format!("{card}: C old loader"), |lab| {
-                lab.old_loader(&device)
-            });
+            self.check(format!("{card}: C old loader"), |lab| lab.old_loader(place));
         }
         Ok(())
     }
@@ -244,82 +185,48 @@ impl Lab<'_> {
             for place in places.split_whitespace() {
                 let place = Place::parse(place);
                 self.check(format!("{place}: C {topic}/{case}"), |lab| {
-                    lab.passes_at(lab.command(&program, &[])?.arg(case), &place)
+                    lab.host
+                        .passes(lab.command(&program, &[])?.arg(case), place)
                 });
             }
         }
         Ok(())
     }
 
-    /// As [`Self::passes`]. If the place has a daemon, each client gets a new one.
-    fn passes_at(&self, command: &mut Command, place: &Place) -> Result<()> {
-        let device = format!("model:{}", place.model);
-        let watchdog = place.watchdog.map(|limit| ("TILEWRIGHT_WATCHDOG", limit));
-        if !place.has_daemon {
-            return self.passes(command.envs(watchdog), &device);
-        }
-        // A socket's path is short, so both sides name it from the folder.
-        let socket = self.folder.join("socket");
-        if socket.exists() {
-            fs::remove_file(&socket)?;
-        }
-        let mut serve = Command::new(&self.tilewright);
-        serve
-            .args(["serve", "--socket", "socket", "--device", &device])
-            .envs(watchdog);
-        serve.current_dir(&self.folder).stdout(Stdio::null());
-        let mut daemon = Running::start(serve.stderr(File::create(self.folder.join("daemon"))?))?;
-        let start = Instant::now();
-        while !socket.exists() {
-            ensure!(
-                daemon.wait(Duration::from_millis(10))?.is_none() && start.elapsed() < self.limit(),
-                "the daemon did not start:\n{}",
-                fs::read_to_string(self.folder.join("daemon"))?
-            );
-        }
-        self.passes(command, "daemon:socket")?;
-        ensure!(
-            daemon.wait(Duration::ZERO)?.is_none(),
-            "the daemon ended:\n{}",
-            fs::read_to_string(self.folder.join("daemon"))?
-        );
-        Ok(())
-    }
-
-    fn old_loader(&self, device: &str) -> Result<()> {
+    fn old_loader(&self, place: Place) -> Result<()> {
         // Only the loader and its layers are old: the driver may need a newer C library.
         let old = debian::install(Suite::BOOKWORM, OLD_LOADER)?.libraries();
-        let folder = self.folder.join("old");
+        let folder = self.host.folder.join("old");
         fs::create_dir_all(&folder)?;
         for name in ["libze_loader.so.1", "libze_validation_layer.so.1"] {
             fs::copy(old.join(name), folder.join(name))?;
         }
         let libraries = [folder];
-        self.passes(
+        self.host.passes(
             &mut self.command(&self.build_c("old-loader")?, &libraries)?,
-            device,
+            place,
         )
     }
 
     fn run_sources(&mut self) {
-        let inputs = [source("kernels.cl"), self.folder.join("kernels.spv")];
+        let inputs = [source("kernels.cl"), self.host.folder.join("kernels.spv")];
         for (card, module) in CARDS.into_iter().zip(inputs) {
             let name = format!(
                 "{card}: run {}",
                 module.file_name().unwrap_or_default().display()
             );
             self.check(name, |lab| {
-                sources::run_and_cache(&lab.tilewright, &lab.ocloc, card, &module)
+                sources::run_and_cache(&lab.host.tilewright, &lab.ocloc, card, &module)
             });
         }
         self.check("b580: run with a header".into(), |lab| {
-            sources::follow_header(&lab.tilewright, &lab.ocloc)
+            sources::follow_header(&lab.host.tilewright, &lab.ocloc)
         });
     }
 
     fn run_sycl(&mut self) -> Result<()> {
         let prefix = dpcpp()?;
-        let program = self.folder.join("sycl");
+        let program = self.host.folder.join("sycl");
         output(
             Command::new("micromamba")
                 .args(["run", "--prefix"])
@@ -334,7 +241,7 @@ impl Lab<'_> {
             self.check(format!("{card}: SYCL {case}"), |lab| {
                 let libraries = [lab.loader.libraries(), prefix.join("lib")];
                 let mut command = lab.command(&program, &libraries)?;
-                lab.passes(command.arg(case), &format!("model:{card}"))
+                lab.host.passes(command.arg(case), Place::of(card))
             });
         }
         Ok(())
@@ -367,19 +274,13 @@ fn dpcpp() -> Result<PathBuf> {
 
 /// Runs the programs.
 pub fn run(options: &Options) -> Result<()> {
-    let folder = workspace::target().join("lab/clients");
-    if folder.exists() {
-        fs::remove_dir_all(&folder)?;
-    }
-    fs::create_dir_all(&folder)?;
     let mut lab = Lab {
         options,
         loader: debian::install(Suite::SID, LOADER)?,
         driver: workspace::build_library("tilewright-level-zero")?
             .with_file_name("libze_tilewright.so"),
-        tilewright: workspace::build("tilewright", "tilewright")?,
         ocloc: intel::tools()?.ocloc,
-        folder,
+        host: Host::new("clients", options.timeout)?,
         report: Report::new(),
     };
     for name in KERNEL_FILES {

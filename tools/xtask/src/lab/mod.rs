@@ -5,12 +5,14 @@ mod cases;
 mod clients;
 mod compare;
 mod guest;
+mod host;
 mod igt;
 mod image;
 mod kernel;
 mod list;
 mod mmiotrace;
 mod model;
+pub mod opencl;
 mod report;
 mod runtime;
 mod shell;
@@ -46,6 +48,8 @@ pub enum Task {
     Xe(xe::Options),
     /// Level Zero and SYCL programs on our driver, through the stock loader
     Clients(clients::Options),
+    /// OpenCL programs on our driver, through the stock ICD loader
+    Opencl(opencl::Options),
     /// Run your own scripts in a guest
     Run(shell::Options),
 }
@@ -60,6 +64,7 @@ impl Task {
             Self::Systemd(profile) => systemd::run(profile),
             Self::Xe(options) => xe::run(&options),
             Self::Clients(options) => clients::run(&options),
+            Self::Opencl(options) => opencl::run(&options),
             Self::Run(options) => shell::run(&options),
         }
     }

@@ -1,0 +1,33 @@
+//! CLBlast's correctness tests, which compare each routine with the reference BLAS.
+
+use anyhow::{Result, ensure};
+
+use super::{B580, Lab, Place};
+use crate::debian::{self, Package, Suite};
+
+const PACKAGE: Package = Package::new("clblast-tests", "1.7");
+
+const ROUTINES: &[(&str, Place)] = &[("xaxpy", B580)];
+
+pub(super) fn run(lab: &mut Lab) {
+    for &(routine, place) in ROUTINES {
+        let name = format!("CLBlast {routine}");
+        lab.check(place, &name, |lab| passes(lab, place, routine));
+    }
+}
+
+fn passes(lab: &Lab, place: Place, routine: &str) -> Result<()> {
+    let root = debian::install(Suite::SID, &[PACKAGE])?;
+    let program = root.join(format!("usr/bin/clblast_test_{routine}"));
+    let printed = lab.host.run(&mut lab.command(program)?, place)?;
+    let total = |outcome: &str| -> usize {
+        let counts = printed.lines().filter(|line| line.contains(outcome));
+        let counts =
+            counts.filter_map(|line| line.split_once(" test(s)")?.0.rsplit([' ', 'm']).next());
+        counts.filter_map(|count| count.parse::<usize>().ok()).sum()
+    };
+    let [passed, skipped, failed] = ["passed", "skipped", "failed"].map(total);
+    ensure!(passed > 0 && failed == 0, "{printed}");
+    println!("{:17}{passed} passed, {skipped} skipped", "");
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! PyOpenCL's own tests, from its source archive.
+
+use anyhow::{Result, ensure};
+
+use super::{B580, Lab, Place};
+use crate::debian::{self, Package, Suite};
+
+const PYOPENCL: Package = Package::new("python3-pyopencl", "2025.1");
+const PACKAGES: &[Package] = &[
+    PYOPENCL,
+    Package::new("python3-pytest", "9"),
+    // PyOpenCL depends on some driver, and apt would choose PoCL with its LLVM. This one is not run.
+    Package::new("intel-opencl-icd", "26.27"),
+];
+
+/// A file of tests, pytest's expression for those to run, and how many must pass. The others of the
+/// selection skip themselves.
+type Sample = (&'static str, &'static str, usize);
+
+const SAMPLES: &[Sample] = &[("wrapper", "", 40), ("enqueue_copy", "", 2)];
+
+pub(super) fn run(lab: &mut Lab) {
+    let behind_daemon = SAMPLES[..2].iter().map(|it| (B580.behind_daemon(), it));
+    for (place, sample) in SAMPLES.iter().map(|it| (B580, it)).chain(behind_daemon) {
+        let name = format!("PyOpenCL {}", sample.0);
+        lab.check(place, &name, |lab| passes(lab, place, sample));
+    }
+}
+
+fn passes(lab: &Lab, place: Place, &(file, selection, wanted): &Sample) -> Result<()> {
+    let root = debian::install(Suite::SID, PACKAGES)?;
+    let tests = debian::source(Suite::SID, PYOPENCL)?.join("test");
+    let mut python = lab.command(root.join("usr/bin/python3"))?;
+    python
+        .args([
+            "-s",
+            "-m",
+            "pytest",
+            "-p",
+            "no:cacheprovider",
+            "-q",
+            "--tb=short",
+        ])
+        .args(["--disable-warnings", "-k", selection])
+        .arg(tests.join(format!("test_{file}.py")))
+        .env("PYTHONHOME", root.join("usr"))
+        .env_remove("PYTHONPATH")
+        .env_remove("PYOPENCL_TEST")
+        .env("PYOPENCL_CTX", "0")
+        .env("XDG_CACHE_HOME", lab.host.folder.join("python-cache"));
+    let printed = lab.host.run(&mut python, place)?;
+    let summary = printed.lines().last().unwrap_or_default();
+    let passed = summary
+        .split_once(" passed")
+        .and_then(|(count, _)| count.parse().ok());
+    ensure!(
+        passed.is_some_and(|passed: usize| passed >= wanted),
+        "{wanted} tests should pass:\n{printed}"
+    );
+    println!("{:17}{summary}", "");
+    Ok(())
+}
