@@ -108,4 +108,5 @@ macro_rules! arities {
 
 arities! {
     A1 R1 A2 R2 A3 R3 A4 R4 A5 R5 A6 R6 A7 R7 A8 R8 A9 R9 A10 R10 A11 R11 A12 R12 A13 R13 A14 R14
+    A15 R15 A16 R16
 }

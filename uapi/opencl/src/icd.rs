@@ -14,6 +14,7 @@ use crate::platform::{self, Platform};
 const MODULES: &[fn(&mut EntryPoints)] = &[
     entry_points,
     crate::absent::entry_points,
+    crate::command_buffer::entry_points,
     crate::context::entry_points,
     crate::device::entry_points,
     crate::event::entry_points,

@@ -13,6 +13,7 @@
 
 mod abi;
 mod absent;
+mod command_buffer;
 mod context;
 mod device;
 mod event;

@@ -20,6 +20,8 @@ const EXTENSIONS: &[(Condition, &[Versioned])] = &[
         always,
         &[
             // Of the API.
+            ("cl_khr_command_buffer", [0, 9, 8]),
+            ("cl_khr_command_buffer_mutable_dispatch", [0, 9, 5]),
             ("cl_khr_create_command_queue", FIRST),
             ("cl_khr_device_uuid", FIRST),
             ("cl_khr_icd", FIRST),
@@ -63,6 +65,7 @@ const EXTENSIONS: &[(Condition, &[Versioned])] = &[
             ("cl_intel_spirv_subgroups", FIRST),
         ],
     ),
+    (has_sets, &[("cl_mobileye_reservation_sets", [0, 1, 0])]),
     (has_fp64, &[("cl_khr_fp64", FIRST)]),
     (has_independent_sub_groups, &[("cl_khr_subgroups", FIRST)]),
     (
@@ -106,10 +109,15 @@ const FEATURES: &[(Condition, &[&str])] = &[
             "__opencl_c_fp64",
         ],
     ),
+    (has_sets, &["__opencl_c_mobileye_reservation_sets"]),
 ];
 
 fn always(_: &Device) -> bool {
     true
+}
+
+fn has_sets(device: &Device) -> bool {
+    device.reservation_limits().max_kernels > 0
 }
 
 fn has_fp64(device: &Device) -> bool {

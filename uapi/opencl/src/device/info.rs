@@ -8,6 +8,7 @@ use tilewright_runtime::{self as rt, platform};
 use super::extensions::{self, has_independent_sub_groups, has_matrix_engines};
 use super::{BY_TILE, Device};
 use crate::abi::{Handle, Out, OutArray, RawHandle};
+use crate::command_buffer;
 use crate::info::{Answer, name_version};
 use crate::platform::Platform;
 use crate::status::{Result, call};
@@ -261,12 +262,12 @@ fn memory(device: &rt::Device, name: cl_device_info, answer: Answer) -> Result {
         }
         CL_DEVICE_CROSS_DEVICE_SHARED_MEM_CAPABILITIES_INTEL => answer.value(ACCESS),
         CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL => answer.value::<cl_bitfield>(0),
-        _ => absent(name, answer),
+        _ => absent(device, name, answer),
     }
 }
 
 /// Images, samplers, pipes, queues on the device and built-in kernels.
-fn absent(name: cl_device_info, answer: Answer) -> Result {
+fn absent(device: &rt::Device, name: cl_device_info, answer: Answer) -> Result {
     match name {
         CL_DEVICE_IMAGE_SUPPORT | CL_DEVICE_PIPE_SUPPORT => answer.boolean(false),
         CL_DEVICE_MAX_READ_IMAGE_ARGS
@@ -294,7 +295,7 @@ fn absent(name: cl_device_info, answer: Answer) -> Result {
         }
         CL_DEVICE_BUILT_IN_KERNELS => answer.text(""),
         CL_DEVICE_BUILT_IN_KERNELS_WITH_VERSION => answer.array::<cl_name_version>(&[]),
-        _ => answer.unknown(name),
+        _ => command_buffer::device_info(device, name, answer),
     }
 }
 

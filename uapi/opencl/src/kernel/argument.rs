@@ -10,7 +10,7 @@ use super::Kernel;
 use crate::abi::{Handle, Shared};
 use crate::context::Context;
 use crate::icd::{EntryPoints, dispatch, extensions};
-use crate::memory::Memory;
+use crate::memory::{Kind, Memory};
 use crate::status::{Failure, Result, call, fail, require};
 
 pub fn entry_points(all: &mut EntryPoints) {
@@ -78,9 +78,14 @@ pub unsafe fn read<'call>(
     }
 }
 
-fn pipe_of(_: &Memory) -> Result<Pipe> {
-    let why = "the argument takes a pipe of a reservation set, not a buffer";
-    Err(fail(CL_INVALID_MEM_OBJECT, why))
+fn pipe_of(memory: &Memory) -> Result<Pipe> {
+    match &memory.kind {
+        Kind::Pipe(pipe) => Ok(pipe.runtime),
+        Kind::Buffer(_) => {
+            let why = "the argument takes a pipe of a reservation set, not a buffer";
+            Err(fail(CL_INVALID_MEM_OBJECT, why))
+        }
+    }
 }
 
 /// An SVM or USM pointer as an argument of `kernel`. Any address will do, as in version 1.1 of

@@ -53,7 +53,6 @@ impl Kernel {
     }
 
     /// A launch on `queue`'s device with its present arguments, which need not all be set.
-    #[allow(dead_code)]
     pub fn snapshot(&self, queue: &Queue, range: NdRange) -> Result<Launch> {
         self.check_queue(queue)?;
         Ok((self.runtime.lock()).snapshot(queue.runtime.device(), range)?)

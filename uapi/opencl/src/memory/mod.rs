@@ -21,10 +21,11 @@ use opencl_sys::*;
 use tilewright_runtime::platform::MemoryObject;
 
 use crate::abi::{Handle, Out, OutArray, Properties, RawHandle, Shared, UserData, object};
+use crate::command_buffer::reservation_set::{CL_MEM_OBJECT_RESERVATION_SET_PIPE_MOBILEYE, Pipe};
 use crate::context::Context;
 use crate::icd::{EntryPoints, dispatch};
 use crate::info::Answer;
-use crate::status::{Listener, Result, call, fail, require};
+use crate::status::{Failure, Listener, Result, call, fail, require};
 
 type Destructor = unsafe extern "C" fn(cl_mem, *mut c_void);
 
@@ -44,6 +45,7 @@ pub struct Memory {
 /// What a `cl_mem` names.
 pub enum Kind {
     Buffer(MemoryObject),
+    Pipe(Box<Pipe>),
 }
 
 object!(Memory, "cl_mem", CL_INVALID_MEM_OBJECT);
@@ -72,6 +74,7 @@ impl Memory {
     pub fn buffer(&self) -> Result<&MemoryObject> {
         match &self.kind {
             Kind::Buffer(object) => Ok(object),
+            Kind::Pipe(_) => Err(not_a_buffer()),
         }
     }
 
@@ -85,6 +88,12 @@ impl Memory {
         );
         Ok(buffer)
     }
+}
+
+#[cold]
+fn not_a_buffer() -> Failure {
+    let why = "the memory object is a pipe of a reservation set, not a buffer";
+    fail(CL_INVALID_MEM_OBJECT, why)
 }
 
 pub fn entry_points(all: &mut EntryPoints) {
@@ -126,6 +135,7 @@ unsafe extern "C" fn clGetMemObjectInfo(
         let (memory, answer) = (handle.get()?, unsafe { Answer::new(room, value, size) });
         let (kind, size) = match &memory.kind {
             Kind::Buffer(object) => (CL_MEM_OBJECT_BUFFER, object.size()),
+            Kind::Pipe(pipe) => (CL_MEM_OBJECT_RESERVATION_SET_PIPE_MOBILEYE, pipe.size),
         };
         let (buffer, parent) = (memory.buffer().ok(), memory.parent.as_ref());
         match name {
@@ -157,11 +167,15 @@ unsafe extern "C" fn clSetMemObjectDestructorCallback(
         let destructor =
             destructor.ok_or_else(|| fail(CL_INVALID_VALUE, "the callback is null"))?;
         let context = memory.context.clone();
-        memory.buffer()?.on_release(move || {
+        let destroy = move || {
             // SAFETY: the program gave the function and its data for this.
             unsafe { destructor(raw.as_ptr(), data.get()) };
             drop(context);
-        });
+        };
+        match &memory.kind {
+            Kind::Buffer(object) => object.on_release(destroy),
+            Kind::Pipe(pipe) => pipe.on_release(destroy),
+        }
         Ok(())
     })
 }

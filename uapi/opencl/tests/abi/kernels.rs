@@ -7,13 +7,13 @@ use tilewright_runtime::{ListOptions, Order};
 
 use crate::client::*;
 
-const BMG: &[u8] = include_bytes!("../kernels/launches.bmg.zebin");
+pub const BMG: &[u8] = include_bytes!("../kernels/launches.bmg.zebin");
 const DG2: &[u8] = include_bytes!("../kernels/launches.dg2.zebin");
-const PVC: &[u8] = include_bytes!("../kernels/launches.pvc.zebin");
+pub const PVC: &[u8] = include_bytes!("../kernels/launches.pvc.zebin");
 /// What `locate` writes for each work-item.
 const WORDS: usize = 26;
 
-fn program(context: Handle, binaries: &[(Handle, &[u8])]) -> Handle {
+pub fn program(context: Handle, binaries: &[(Handle, &[u8])]) -> Handle {
     let devices = Vec::from_iter(binaries.iter().map(|it| it.0));
     let sizes = Vec::from_iter(binaries.iter().map(|it| it.1.len()));
     let files = Vec::from_iter(binaries.iter().map(|it| it.1.as_ptr()));
@@ -31,19 +31,19 @@ fn program(context: Handle, binaries: &[(Handle, &[u8])]) -> Handle {
     program
 }
 
-fn kernel(on: &Fixture, zebin: &[u8], name: &CStr) -> Handle {
+pub fn kernel(on: &Fixture, zebin: &[u8], name: &CStr) -> Handle {
     let program = program(on.context, &[(on.device, zebin)]);
     let kernel = make!(clCreateKernel(program, name.as_ptr()));
     ok!(clReleaseProgram(program));
     kernel
 }
 
-fn buffer<T>(context: Handle, items: &[T]) -> Handle {
+pub fn buffer<T>(context: Handle, items: &[T]) -> Handle {
     let (size, start) = (size_of_val(items), items.as_ptr().cast_mut().cast());
     make!(clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, size, start))
 }
 
-fn read<T: Clone + Default>(queue: Handle, buffer: Handle, count: usize) -> Vec<T> {
+pub fn read<T: Clone + Default>(queue: Handle, buffer: Handle, count: usize) -> Vec<T> {
     let mut items = vec![T::default(); count];
     let (size, start) = (size_of_val(&*items), items.as_mut_ptr().cast());
     ok!(clEnqueueReadBuffer(
@@ -69,7 +69,7 @@ fn try_set<T>(kernel: Handle, index: u32, value: T) -> cl_int {
     ))
 }
 
-fn set<T>(kernel: Handle, index: u32, value: T) {
+pub fn set<T>(kernel: Handle, index: u32, value: T) {
     assert_eq!(try_set(kernel, index, value), 0, "{}", last_error());
 }
 

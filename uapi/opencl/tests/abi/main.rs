@@ -4,6 +4,7 @@
 
 #[macro_use]
 mod client;
+mod command_buffers;
 mod contexts;
 mod devices;
 mod events;

@@ -15,6 +15,7 @@ pub use context::Context;
 pub use event::{Event, EventFlags, EventPoint, ExternalStorage, SharedEvents, Tag};
 pub use kernel::Kernel;
 pub use list::{Append, List, ListOptions, MutableLaunch, Order, Recorder, Recording, Rows};
+pub(crate) use list::{Change, Snapshot};
 pub use module::Module;
 pub use operand::{Operand, OperandRows};
 pub use reservation_set::ReservationSet;

@@ -30,6 +30,11 @@ impl ReservationSet {
         self.0.add(&kernel.state, groups)
     }
 
+    /// A set that has the same pipes, so that this one's members could join it.
+    pub(crate) fn without_members(&self) -> Self {
+        Self(self.0.without_members())
+    }
+
     /// The group IDs that run at once.
     pub fn groups_per_wave(&self) -> u32 {
         self.wave().iter().product()

@@ -13,6 +13,7 @@ pub mod description;
 mod descriptor;
 mod error;
 mod exports;
+mod graph;
 mod kept_frees;
 mod launch;
 mod memory_object;
@@ -33,6 +34,7 @@ pub use context::{Context, FreePolicy, KernelScope, Variables};
 pub use descriptor::handle_of_descriptor;
 pub use error::{Cause, Error, Result, warn};
 pub use exports::SharedPool;
+pub use graph::{After, Execution, Graph, GraphState, LaunchId, SetId, SyncPoint};
 pub use launch::{ArgumentValue, Launch, NdRange, ProgramKernel};
 pub use memory_object::{
     Access, Bytes, HostMemory, Layout, Mapping, MemoryObject, Transfer, WeakMemoryObject,

@@ -21,7 +21,9 @@ mod tile_words;
 mod timings;
 
 pub use append::Append;
+pub(crate) use execute::Snapshot;
 pub use immediate::List;
+pub(crate) use mutable::Change;
 pub use mutable::MutableLaunch;
 pub use options::{ListOptions, Order};
 pub use recorder::Recorder;

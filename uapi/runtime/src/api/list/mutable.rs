@@ -34,7 +34,6 @@ pub struct MutableLaunch {
 pub(crate) enum Change<'a> {
     Launch(&'a Kernel, [u32; 3]),
     /// Only for one that was recorded as a set.
-    #[expect(dead_code)]
     Set(&'a ReservationSet),
 }
 
@@ -233,7 +232,6 @@ impl Recorder {
     }
 
     /// [`Self::launch_mutable`] for a whole reservation set.
-    #[expect(dead_code)]
     pub(crate) fn launch_set_mutable(&mut self, set: &ReservationSet) -> Result<MutableLaunch> {
         set.0
             .check_launch(&self.identity.space, &self.identity.member)?;

@@ -158,6 +158,16 @@ impl KernelSet {
         Ok(())
     }
 
+    /// The same pipes, with no kernels.
+    pub fn without_members(&self) -> Self {
+        Self {
+            pipes: self.pipes.clone(),
+            members: Vec::new(),
+            groups: Vec::new(),
+            ..*self
+        }
+    }
+
     /// Checks all that can be wrong with running it on `member`, before any command is written.
     pub fn check_launch(&self, space: &Arc<Space>, member: &Member) -> Result<()> {
         self.members
