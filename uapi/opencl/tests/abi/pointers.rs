@@ -282,4 +282,17 @@ fn an_allocation_is_known_to_the_contexts_of_both_apis() {
 
     let ours = cl!(clSVMAlloc(it.context, 0, 64, 0)).cast();
     assert_eq!(theirs.find(ours, |it| it.buffer.size()), Some(64));
+    let buffer = theirs.allocation(ours).unwrap().buffer;
+    drop(it);
+    assert!(theirs.allocation(buffer.as_ptr()).is_err());
+}
+
+#[test]
+fn freed_memory_is_not_reused_while_an_earlier_command_is_held() {
+    let it = Fixture::new();
+    let (svm, gate) = (cl!(clSVMAlloc(it.context, 0, 4096, 0)), it.user_event());
+    ok!(clEnqueueMarkerWithWaitList(it.queue, 1, &gate, null_mut()));
+    cl!(clSVMFree(it.context, svm));
+    assert_ne!(cl!(clSVMAlloc(it.context, 0, 4096, 0)), svm);
+    ok!(clSetUserEventStatus(gate, CL_COMPLETE));
 }
