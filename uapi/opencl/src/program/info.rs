@@ -115,7 +115,7 @@ unsafe extern "C" fn clGetProgramBuildInfo(
     call(handle, || {
         // SAFETY: the caller vouches for the room.
         let (program, answer) = (handle.get()?, unsafe { Answer::new(room, value, size) });
-        let build = &program.platform.builds()[position(&program.devices, device)?];
+        let build = (program.platform).build_in_force(position(&program.devices, device)?);
         match name {
             CL_PROGRAM_BUILD_STATUS => answer.value::<cl_build_status>(match build.status {
                 BuildStatus::NotStarted => CL_BUILD_NONE,

@@ -136,6 +136,33 @@ fn a_card_is_partitioned_into_its_tiles() {
 }
 
 #[test]
+fn a_tile_reports_the_build_for_its_card() {
+    const ZEBIN: &[u8] = include_bytes!("../../../runtime/examples/support/scale.pvc.zebin");
+    alone("model:max1550", || {
+        let card = devices()[0];
+        let tile = partition(card, &BY_TILE, 2).unwrap()[1];
+        let (both, sizes, mut files) = ([tile, card], [ZEBIN.len(); 2], [ZEBIN.as_ptr(); 2]);
+        let program = make!(clCreateProgramWithBinary(
+            context_of(&both),
+            2,
+            both.as_ptr(),
+            sizes.as_ptr(),
+            files.as_mut_ptr(),
+            null_mut()
+        ));
+        let status = || {
+            info!(
+                cl_int,
+                clGetProgramBuildInfo(program, tile, CL_PROGRAM_BUILD_STATUS)
+            )
+        };
+        assert_eq!(status(), CL_BUILD_NONE);
+        ok!(clBuildProgram(program, 1, &card, null(), None, NULL));
+        assert_eq!(status(), CL_BUILD_SUCCESS);
+    });
+}
+
+#[test]
 fn tiles_that_the_hierarchy_lists_are_root_devices() {
     alone("model:max1550", || {
         platform();

@@ -180,6 +180,15 @@ impl Program {
         self.builds.lock().clone()
     }
 
+    /// What holds for the device with this index: its own build, or else that of its card.
+    pub fn build_in_force(&self, index: usize) -> Build {
+        let builds = self.builds.lock();
+        let card = (self.devices[index].root_device()).and_then(|card| self.index(&card));
+        let mut candidates = [index].into_iter().chain(card);
+        let started = candidates.find(|&it| builds[it].status != BuildStatus::NotStarted);
+        builds[started.unwrap_or(index)].clone()
+    }
+
     /// Its executables, for a new kernel.
     pub fn attach(&self) -> Result<Attachment> {
         let builds = self.builds.lock();
