@@ -1,5 +1,6 @@
 //! Installs Tilewright in both ways, outside the checkout, and runs what was installed.
 
+use std::env;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -7,9 +8,10 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::deb::{self, LIBRARY_FOLDER};
+use super::deb::{self, HEADERS, INCLUDE, LIBRARY_FOLDER, VENDORS};
 use super::{LIBRARY, Profile, cargo};
 use crate::debian::{self, Package, Suite};
+use crate::lab::opencl::clinfo;
 use crate::process::output;
 use crate::workspace;
 
@@ -57,6 +59,44 @@ fn installed_package(profile: Profile) -> Result<()> {
         report["device"]
     );
     println!("the package's library runs a Level Zero program through the stock loader");
+    opencl(&root)
+}
+
+/// OpenCL's loader must find the driver through the installed `.icd` file alone.
+fn opencl(root: &Path) -> Result<()> {
+    let sid = debian::install(Suite::SID, &[clinfo::PACKAGE])?;
+    let libraries = env::join_paths([sid.libraries(), root.join(LIBRARY_FOLDER)])?;
+    let clinfo = || {
+        let mut command = Command::new(sid.loader().get_program());
+        command
+            .arg("--library-path")
+            .arg(&libraries)
+            .arg(sid.join(clinfo::PROGRAM))
+            .env("OCL_ICD_VENDORS", root.join(VENDORS));
+        command
+    };
+    let listed = output(
+        clinfo()
+            .arg("--list")
+            .env("TILEWRIGHT_DEVICE", "model:b580"),
+    )?;
+    ensure!(
+        listed.contains("Device #0: Intel Arc B580 (software model)"),
+        "clinfo listed {listed}"
+    );
+    clinfo::lists_no_device(&mut clinfo())?;
+    println!("OpenCL's loader finds the package's driver, which is quiet without a card");
+
+    for folder in HEADERS {
+        for header in fs::read_dir(workspace::root().join(folder))? {
+            let installed = root.join(INCLUDE).join(header?.file_name());
+            ensure!(
+                installed.exists(),
+                "the package lacks {}",
+                installed.display()
+            );
+        }
+    }
     Ok(())
 }
 

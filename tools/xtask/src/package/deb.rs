@@ -14,6 +14,8 @@ use crate::workspace;
 pub const LIBRARY_FOLDER: &str = "usr/lib/x86_64-linux-gnu";
 const DOCUMENTS: &str = "usr/share/doc/tilewright";
 const CONFIGURATION: &str = "etc/tilewright.toml";
+/// Where OpenCL's loader looks for drivers.
+pub const VENDORS: &str = "etc/OpenCL/vendors";
 
 /// Files and folders of the repository, and where they are installed.
 const COPIED: &[(&str, &str)] = &[
@@ -25,8 +27,14 @@ const COPIED: &[(&str, &str)] = &[
         "usr/lib/systemd/system/tilewright.service",
     ),
     ("tools/daemon/tilewright.toml", CONFIGURATION),
-    ("uapi/level-zero/include", "usr/include/tilewright"),
-    ("uapi/runtime/include", "usr/include/tilewright"),
+];
+
+/// Where the files of [`HEADERS`] are installed.
+pub const INCLUDE: &str = "usr/include/tilewright";
+pub const HEADERS: [&str; 3] = [
+    "uapi/level-zero/include",
+    "uapi/opencl/include",
+    "uapi/runtime/include",
 ];
 
 const COMPLETIONS: [(&str, &str); 3] = [
@@ -62,6 +70,12 @@ pub fn build(profile: Profile) -> Result<PathBuf> {
     for (from, to) in COPIED {
         tree.copy(&workspace::root().join(from), to)?;
     }
+    for folder in HEADERS {
+        tree.copy(&workspace::root().join(folder), INCLUDE)?;
+    }
+    // The dynamic linker finds the folder.
+    let icd = format!("{VENDORS}/tilewright.icd");
+    tree.write(&icd, &format!("{LIBRARY}\n"))?;
     tree.add_manual(&command)?;
     tree.write(&format!("{DOCUMENTS}/copyright"), &copyright()?)?;
     tree.write(
@@ -96,7 +110,7 @@ pub fn build(profile: Profile) -> Result<PathBuf> {
             needs.trim().trim_start_matches("shlibs:Depends="),
         );
     tree.write("DEBIAN/control", &control)?;
-    tree.write("DEBIAN/conffiles", &format!("/{CONFIGURATION}\n"))?;
+    tree.write("DEBIAN/conffiles", &format!("/{icd}\n/{CONFIGURATION}\n"))?;
     tree.write("DEBIAN/md5sums", &sums)?;
     tree.write("DEBIAN/prerm", include_str!("prerm"))?;
     set_modes(&tree.0, &[command, tree.0.join("DEBIAN/prerm")])?;
