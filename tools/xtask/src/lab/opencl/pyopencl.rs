@@ -17,7 +17,34 @@ const PACKAGES: &[Package] = &[
 /// selection skip themselves.
 type Sample = (&'static str, &'static str, usize);
 
-const SAMPLES: &[Sample] = &[("wrapper", "", 40), ("enqueue_copy", "", 2)];
+/// The first two also run behind the daemon. Tests of millions of items or of hundreds of kernels
+/// are left out for time.
+const SAMPLES: &[Sample] = &[
+    ("wrapper", "", 40),
+    ("enqueue_copy", "", 2),
+    ("arrays_in_structs", "", 1),
+    ("clrandom", "", 14),
+    // `test_atan` allows one ulp from NumPy's result, and OpenCL five. Intel's library is two away.
+    (
+        "clmath",
+        "not (bessel or hankel or complex or outoforder or test_atan[)",
+        21,
+    ),
+    // `xdg` names a relative folder for its cache, which Debian's platformdirs ignores.
+    (
+        "array",
+        "not (xdg or large or random_ or div or promotion or conversions or bitwise or mix_complex \
+         or pow_ or absrealimag or multiply or logical or scalars or _scalar or comparisons \
+         or reduction_nan or empty_reductions)",
+        83,
+    ),
+    (
+        "algorithm",
+        "elwise or take or reverse or if_positive or astype or sum_without or not_first \
+         or struct_reduce or scan_with_vectorargs or list_builder or key_value",
+        18,
+    ),
+];
 
 pub(super) fn run(lab: &mut Lab) {
     let behind_daemon = SAMPLES[..2].iter().map(|it| (B580.behind_daemon(), it));
