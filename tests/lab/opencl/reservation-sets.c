@@ -166,6 +166,30 @@ static void s1_members_run_concurrently(void) {
   CHECK(!memcmp(numbers(balls, 3), (int[]){40, 41, 42}, 3 * sizeof(int)));
 }
 
+// The draft's sample calls a parameter `pipe`, which later versions of the language reserve.
+static void pipes_work_in_opencl_c_1_2(void) {
+  cl_program program = build("kernel void produce(rs_pipe_mobileye pipe) {\n"
+                             "  for (int n = 0, packet = 100 * get_group_id(0); n < 3; n++, packet++)\n"
+                             "    write_rs_pipe_mobileye(pipe, &packet);\n"
+                             "}\n"
+                             "kernel void consume(rs_pipe_mobileye pipe, global int *got) {\n"
+                             "  for (int n = 0; n < 3; n++)\n"
+                             "    read_rs_pipe_mobileye(pipe, got + 3 * get_group_id(0) + n);\n"
+                             "}\n",
+                             NULL);
+  start();
+  cl_mem pipe = new_pipe(sizeof(int), 1), got = zeros(12);
+  for (int i = 0; i < 2; i++) {
+    cl_kernel member = MADE(clCreateKernel(program, i ? "consume" : "produce", &code));
+    OK(clSetKernelArg(member, 0, sizeof pipe, &pipe));
+    if (i)
+      OK(clSetKernelArg(member, 1, sizeof got, &got));
+    OK(add(member, 4, 1));
+  }
+  run();
+  check_packets(got, 4, 3, 0);
+}
+
 // A kernel cannot tell which cache it has, so this checks which domains a set can be bound to.
 static void s2_s12_each_domain_but_the_first_level_is_offered(void) {
   commands = new_commands(queue, 0);
@@ -441,6 +465,7 @@ static void the_example_runs(void) { CHECK(example_main() == 0); }
 
 static const struct test_case CASES[] = {
     CASE(s1_members_run_concurrently, BOTH_WAYS("b580") BOTH_WAYS("max1550")),
+    CASE(pipes_work_in_opencl_c_1_2, "b580 max1550"),
     CASE(s2_s12_each_domain_but_the_first_level_is_offered, WITH_SETS),
     CASE(s3_members_agree_on_groups_but_not_on_their_size, WITH_SETS),
     CASE(s4_the_set_waits_and_each_member_has_a_sync_point, WITH_SETS),

@@ -192,6 +192,21 @@ fn a_zebin_is_built_and_given_back_as_it_is() {
 }
 
 #[test]
+fn a_program_is_not_built_again_while_it_has_kernels() {
+    let fixture = Fixture::new();
+    let program = of_binaries(fixture.context, &[fixture.device], &[ZEBIN]).0;
+    assert_eq!(build(program, c""), CL_SUCCESS);
+    let kernel = make!(clCreateKernel(program, c"scale".as_ptr()));
+    for kernel in [kernel, make!(clCloneKernel(kernel))] {
+        assert_eq!(build(program, c""), CL_INVALID_OPERATION);
+        assert_eq!(build_status(program, fixture.device), CL_BUILD_SUCCESS);
+        ok!(clReleaseKernel(kernel));
+    }
+    assert_eq!(build(program, c""), CL_SUCCESS);
+    ok!(clReleaseProgram(program));
+}
+
+#[test]
 fn each_bad_binary_has_its_own_status() {
     let (devices, context) = (devices(), context_of(&devices()));
     for (file, code) in [
