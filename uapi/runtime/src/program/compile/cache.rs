@@ -15,6 +15,8 @@ use super::Compiled;
 const FOLDER: &str = "modules-v1";
 /// Beyond this, the entries that were used longest ago go.
 const MAX_BYTES: u64 = 1 << 30;
+/// Trimming looks at every entry, so it is done once in about this many written bytes.
+const TRIM_INTERVAL: usize = 1 << 24;
 
 pub(super) struct Entry(PathBuf);
 
@@ -76,11 +78,20 @@ impl Entry {
         let contents = [&log.len().to_le_bytes(), log.as_bytes(), zebin].concat();
         let _stdio = reserve_stdio();
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&digest([&contents[..]]))?;
+        let sum = digest([&contents[..]]);
+        file.write_all(&sum)?;
         file.write_all(&contents)?;
         file.persist(&self.0)?;
-        trim(folder, MAX_BYTES)
+        match is_time_to_trim(sum, contents.len()) {
+            true => trim(folder, MAX_BYTES),
+            false => Ok(()),
+        }
     }
+}
+
+/// Processes share no count of bytes, so an entry's checksum serves as a random number.
+fn is_time_to_trim([a, b, c, d, ..]: [u8; 32], written: usize) -> bool {
+    u32::from_le_bytes([a, b, c, d]) as usize % TRIM_INTERVAL < written
 }
 
 fn trim(folder: &Path, mut room: u64) -> io::Result<()> {
@@ -105,6 +116,16 @@ fn trim(folder: &Path, mut room: u64) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn trimming_is_as_frequent_as_entries_are_large() {
+        let trims = |written| {
+            let sums = (0..1000_u32).map(|it| digest([&it.to_le_bytes()[..]]));
+            sums.filter(|&sum| is_time_to_trim(sum, written)).count()
+        };
+        assert!((70..130).contains(&trims(TRIM_INTERVAL / 10)));
+        assert_eq!(trims(TRIM_INTERVAL), 1000);
+    }
 
     #[test]
     fn entries_come_back_unless_damaged_or_trimmed() {
