@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tilewright_runtime::Append;
 
 use super::dependencies::Room;
-use super::{List, append};
+use super::{Kind, List, append};
 use crate::abi::{Chain, Handle, InArray};
 use crate::event::Event;
 use crate::status::{Code, call, fail};
@@ -23,6 +23,10 @@ pub unsafe extern "C" fn zeCommandListAppendBarrier(
         let mut room = Room::new();
         // SAFETY: the caller passes `wait_count` events.
         let events = unsafe { room.read(signal, wait_count, waits) }?;
+        if let Kind::Immediate(queue) = &list.kind {
+            queue.platform.barrier(events.waits, events.signal)?;
+            return queue.wait_if_synchronous();
+        }
         append!(list, |to| to.barrier(events.order()))
     })
 }

@@ -360,3 +360,31 @@ fn a_pools_next_event_has_nothing_of_the_last() {
     finish(list);
     assert_eq!(ze!(zeEventQueryStatus(untouched)), ZE_RESULT_NOT_READY);
 }
+
+/// As SYCL's first adapter runs a graph again.
+#[test]
+fn a_barrier_comes_after_a_reset_that_was_executed_earlier() {
+    let client = Client::on(0);
+    let [gate, finished, passed] = [(); 3].map(|()| client.ordinary_event());
+    let (lists, queue) = ([(); 2].map(|()| client.regular_list()), client.queue());
+    ok!(zeCommandListAppendWaitOnEvents(lists[0], 1_u32, &gate));
+    ok!(zeCommandListAppendEventReset(lists[1], finished));
+    lists.iter().for_each(|&it| ok!(zeCommandListClose(it)));
+    ok!(zeEventHostSignal(finished));
+    ok!(zeCommandQueueExecuteCommandLists(
+        queue, 2_u32, &lists, NULL
+    ));
+    ok!(zeCommandListAppendBarrier(
+        client.immediate_list(),
+        passed,
+        1_u32,
+        &finished
+    ));
+    let pass = || ze!(zeEventHostSynchronize(passed, 30_000_000_u64));
+    assert_eq!(pass(), ZE_RESULT_NOT_READY);
+    ok!(zeEventHostSignal(gate));
+    ok!(zeCommandQueueSynchronize(queue, FOREVER));
+    assert_eq!(pass(), ZE_RESULT_NOT_READY);
+    ok!(zeEventHostSignal(finished));
+    ok!(zeEventHostSynchronize(passed, FOREVER));
+}

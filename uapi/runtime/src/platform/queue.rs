@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tilewright_fork::sync::{Mutex, MutexGuard};
 
-use crate::{Append, Context, Device, Event, List, Result};
+use crate::{Append, Context, Device, Event, List, Order, Result};
 
 /// A [`List`] behind a lock. [`Context::queue`](super::Context::queue) makes one.
 pub struct Queue {
@@ -33,6 +33,22 @@ impl Queue {
     #[inline(always)]
     pub fn try_lock(&self) -> Option<MutexGuard<'_, List>> {
         self.list.try_lock()
+    }
+
+    /// Appends a barrier that also comes after the recorded resets of its events which were executed
+    /// earlier on an engine like its own, unless their recordings wait for anything.
+    ///
+    /// SYCL's first adapter counts on that to run a graph again: one queue resets the graph's last
+    /// event, and nothing orders another's barrier on that event after it (intel/llvm
+    /// `level_zero/command_buffer.cpp`, `enqueueWaitEventPath`). Intel's driver has both in one ring.
+    #[inline]
+    pub fn barrier(&self, after: &[&Event], signal: Option<&Event>) -> Result<()> {
+        let (mut list, order) = (self.lock(), Order::new(after, signal));
+        if !after.is_empty() {
+            list.check(order)?;
+            (after.iter()).try_for_each(|event| list.await_recorded_reset(event))?;
+        }
+        list.barrier(order)
     }
 
     /// The address space that it runs in.

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use tilewright_fork::sync::Mutex;
 use tilewright_protocol::ImportedWord;
 use tilewright_ring::GpuAddress;
 
+use super::recorded_reset::RecordedReset;
 use crate::error::Result;
 use crate::vm::{Allocation, Place, Space};
 
@@ -16,6 +18,8 @@ pub(crate) struct Flag {
     /// An import is mapped only on the GPU. The host reads it through the card's owner, and writes
     /// it with a copy engine.
     is_imported: bool,
+    /// The last reset of it that was recorded.
+    pub recorded_reset: Mutex<Option<Box<RecordedReset>>>,
 }
 
 impl Flag {
@@ -35,6 +39,7 @@ impl Flag {
             address: memory.address() + offset,
             memory,
             is_imported,
+            recorded_reset: Mutex::default(),
         }
     }
 

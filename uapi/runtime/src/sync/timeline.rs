@@ -34,6 +34,8 @@ pub(crate) struct Timeline {
     latest: Mutex<Option<Execution>>,
     /// Set when the recording is gone, so that events can forget it.
     has_ended: AtomicBool,
+    /// Whether the recording has a wait, or work for the host.
+    may_wait: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
@@ -49,6 +51,15 @@ impl Timeline {
     pub fn publish(&self, base: u64) {
         let ticket = TICKETS.fetch_add(1, Ordering::Relaxed);
         *self.latest.lock() = Some(Execution { ticket, base });
+    }
+
+    /// Notes that the recording has a wait, or work for the host.
+    pub fn note_wait(&self) {
+        self.may_wait.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn may_wait(&self) -> bool {
+        self.may_wait.load(Ordering::Relaxed)
     }
 
     pub fn has_run(&self) -> bool {
@@ -93,6 +104,7 @@ impl TimelineOwner {
             ticket: TICKETS.fetch_add(1, Ordering::Relaxed),
             latest: Mutex::default(),
             has_ended: AtomicBool::new(false),
+            may_wait: AtomicBool::new(false),
         })))
     }
 

@@ -12,7 +12,7 @@ use crate::encode::{Command, LaunchMemory, Launcher};
 use crate::error::{Result, ensure, likely};
 use crate::program::KernelState;
 use crate::status::Health;
-use crate::sync::{Point, UserWord};
+use crate::sync::{Engines, Point, UserWord};
 use crate::transfer::Memory;
 use crate::vm::Space;
 
@@ -64,6 +64,10 @@ impl Identity {
             options,
             kind,
         })
+    }
+
+    pub fn engines(&self) -> Engines {
+        (self.member.bit, self.options.class)
     }
 
     pub fn encoder(&self) -> Encoder {

@@ -13,9 +13,12 @@ use super::options::Order;
 use super::recording::{BASE, CounterWrite, Recording, Script, SubmitTimeCommand};
 use super::signal::signal_in_full;
 use super::tile_words::TileWords;
+use crate::api::Event;
+use crate::api::event::EventKind;
 use crate::encode::{OwnedLaunch, TileEncoder, Tiles};
 use crate::error::{Result, ensure};
 use crate::submit::{CommandBuffer, Recorded, Ring};
+use crate::sync::Point;
 use crate::transfer::CopyEngine;
 use crate::vm::Reach;
 
@@ -86,6 +89,24 @@ impl List {
             (snapshots.iter()).try_for_each(|it| to.write_execution(it))?;
             Ok(false)
         })
+    }
+
+    /// Holds later work until `event` has been reset, if a recording that does so has been executed
+    /// on an engine like this list's, and waits for nothing itself.
+    pub(crate) fn await_recorded_reset(&mut self, event: &Event) -> Result<()> {
+        let EventKind::Resettable(flag) = event.kind() else {
+            return Ok(());
+        };
+        let engines = self.identity.engines();
+        let point = (flag.recorded_reset.lock().as_ref()).and_then(|it| it.point(engines));
+        match point {
+            Some(Point::Counter { counter, value }) if !counter.slots().has_reached(value) => self
+                .append_with(Order::NONE, |to, _| {
+                    to.wait_for_point(&Point::Counter { counter, value })
+                        .map(|()| false)
+                }),
+            _ => Ok(()),
+        }
     }
 }
 

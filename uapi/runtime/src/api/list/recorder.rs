@@ -19,7 +19,9 @@ use crate::encode::{Command, OwnedLaunch, Target, TileEncoder, Tiles};
 use crate::error::{Result, ensure};
 use crate::program::KernelState;
 use crate::submit::{CommandBuffer, Recorded};
-use crate::sync::{Dependency, RecordedSignal, RecordedSignals, Timeline, TimelineOwner};
+use crate::sync::{
+    Dependency, RecordedReset, RecordedSignal, RecordedSignals, Timeline, TimelineOwner,
+};
 use crate::transfer::{HostOperation, Memory};
 use crate::vm::{Allocation, Place};
 
@@ -172,6 +174,12 @@ impl Recorder {
         if result.is_ok() {
             self.tiles.iter_mut().for_each(|it| it.commands().commit());
             self.script.steps += 1;
+            if let Command::Reset(flag) = command {
+                let (script, engines) = (&self.script, self.identity.engines());
+                let reset = RecordedReset::new(&script.timeline, script.steps, engines);
+                let earlier = flag.recorded_reset.lock().replace(Box::new(reset));
+                drop(earlier);
+            }
         } else {
             self.tiles.roll_back();
             self.script.submit_time.truncate(before.0);
@@ -246,7 +254,7 @@ impl Recorder {
         );
         if (self.commands()).record_waits(is_brief, |it| wait_on_word(it, event))? {
             if !is_brief {
-                self.held_tiles = u32::MAX;
+                self.note_wait();
             }
             return Ok(());
         }
@@ -300,12 +308,18 @@ impl Recorder {
         Ok(false)
     }
 
+    /// Notes that what follows lies behind a wait for other work.
+    fn note_wait(&mut self) {
+        self.held_tiles = u32::MAX;
+        self.script.timeline.note_wait();
+    }
+
     fn at_submit_time(&mut self, command: SubmitTimeCommand) -> Result<()> {
         if matches!(
             command,
             SubmitTimeCommand::Wait(_) | SubmitTimeCommand::Host(_)
         ) {
-            self.held_tiles = u32::MAX;
+            self.note_wait();
         }
         let calls_before = self.commands().split()?;
         self.script.submit_time.push((calls_before, command));
