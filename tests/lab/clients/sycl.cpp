@@ -168,6 +168,45 @@ static void sub_devices(sycl::device card) {
   in_order(card);
 }
 
+// Changes a graph's arguments and range, and another's kernel, without finalising them again.
+static void graph_update(sycl::device device) {
+  CHECK(device.has(sycl::aspect::ext_oneapi_graph));
+  sycl::queue queue(device, sycl::property::queue::in_order{});
+  int *first = sycl::malloc_shared<int>(N, queue), *second = sycl::malloc_shared<int>(N, queue);
+  std::iota(first, first + N, 0);
+  std::iota(second, second + N, 0);
+  auto multiply = [](int *values, int factor, size_t count) {
+    return [=](sycl::handler &handler) {
+      handler.parallel_for(sycl::range(count), [=](sycl::id<1> i) { values[i] *= factor; });
+    };
+  };
+  auto negate = [=](sycl::handler &handler) {
+    handler.parallel_for(sycl::range(N), [=](sycl::id<1> i) { second[i] = -second[i]; });
+  };
+  experimental::command_graph before(queue), after(queue), either(queue);
+  before.add(multiply(first, 3, N));
+  after.add(multiply(second, 5, N / 2));
+  auto changed = before.finalize(experimental::property::graph::updatable{});
+  queue.ext_oneapi_graph(changed);
+  changed.update(after);
+  queue.ext_oneapi_graph(changed);
+
+  experimental::dynamic_command_group choices(either, {multiply(first, 2, N), negate});
+  experimental::node node = either.add(choices);
+  auto switched = either.finalize(experimental::property::graph::updatable{});
+  // Runs that follow each other reuse the adapter's events.
+  for (int round = 0; round < 3; round++) {
+    queue.ext_oneapi_graph(switched);
+    triple(queue, first);
+  }
+  choices.set_active_index(1);
+  switched.update(node);
+  queue.ext_oneapi_graph(switched).wait();
+  check_multiples(first, 3 * 6 * 6 * 6);
+  for (size_t i = 0; i < N; i++)
+    CHECK(second[i] == int(i) * (i < N / 2 ? -5 : -1));
+}
+
 int main(int count, char **arguments) {
   const std::map<std::string, void (*)(sycl::device)> cases = {
       {"usm", usm},
@@ -176,6 +215,7 @@ int main(int count, char **arguments) {
       {"out-of-order", out_of_order},
       {"profiling-tag", profiling_tag},
       {"root-group", root_group},
+      {"graph-update", graph_update},
       {"sub-devices", sub_devices},
   };
   CHECK(count == 2 && cases.count(arguments[1]));

@@ -34,13 +34,14 @@ const KERNEL_FILES: [&str; 6] = [
     "printing.cl",
     "private.cl",
 ];
-const SYCL_CASES: [&str; 6] = [
+const SYCL_CASES: [&str; 7] = [
     "usm",
     "buffers",
     "in-order",
     "out-of-order",
     "profiling-tag",
     "root-group",
+    "graph-update",
 ];
 
 /// Which programs to run.
