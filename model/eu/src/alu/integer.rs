@@ -1,7 +1,8 @@
 //! Integer operations (IGC documentation/visa/instructions).
 
-use tilewright_model_isa::{Condition, Instruction, Opcode, Type};
+use tilewright_model_isa::{Condition, Instruction, Location, Opcode, Operand, Type};
 
+use super::convert::{integer, range};
 use super::kernel::{self, Kernel, integer_kernel, kernel};
 use crate::channels::every_bit;
 use crate::error::{Result, unsupported};
@@ -46,6 +47,65 @@ pub(super) fn domain(instruction: &Instruction) -> Type {
         _ if orders && (modified || (signed && has(Type::UD))) => full,
         _ if signed => Type::D,
         _ => Type::UD,
+    }
+}
+
+/// Refuses to saturate a result that may have wrapped in `domain` already. The card clamps the exact
+/// result (IGC documentation/visa/2_datatypes.md, "Saturation").
+pub(super) fn check_saturation(instruction: &Instruction, domain: Type) -> Result<()> {
+    use Opcode::*;
+    let Instruction {
+        opcode, dst, src, ..
+    } = instruction;
+    let (min, max) = range(domain);
+    let fits = |(least, greatest): Bounds| min <= least && greatest <= max;
+    let sum = |a: Bounds, b: Bounds| (a.0.saturating_add(b.0), a.1.saturating_add(b.1));
+    let product = |a: Bounds, b: Bounds| {
+        let mut corners =
+            [(a.0, b.0), (a.0, b.1), (a.1, b.0), (a.1, b.1)].map(|(a, b)| a.saturating_mul(b));
+        corners.sort_unstable();
+        (corners[0], corners[3])
+    };
+    let [a, b, c] = src.each_ref().map(bounds);
+    let exact = match opcode {
+        Mov => fits(a),
+        // The sum is clamped to the domain first.
+        Add => fits(sum(a, b)) || (fits(a) && fits(b) && fits(range(dst.ty))),
+        Add3 => fits(sum(sum(a, b), c)),
+        Mul => fits(product(a, b)),
+        Mad => fits(sum(a, product(b, c))),
+        Mac => fits(sum(range(dst.ty), product(a, b))),
+        Shl => dst.ty.bytes() < 8 && src[0].ty.bytes() < 8,
+        _ => true,
+    };
+    if exact {
+        return Ok(());
+    }
+    Err(unsupported(format!(
+        "saturation of a {opcode:?} whose exact result may not fit in 64 bits"
+    )))
+}
+
+/// The least and greatest values that something can have.
+type Bounds = (i128, i128);
+
+fn bounds(source: &Operand) -> Bounds {
+    let (least, greatest) = match source.location {
+        Location::Immediate(bits) if !matches!(source.ty, Type::V | Type::UV) => {
+            let value = integer(source.ty, bits & u64::MAX >> (64 - 8 * source.ty.bytes()));
+            (value, value)
+        }
+        _ => range(source.ty),
+    };
+    let (least, greatest) = if source.absolute {
+        (0, greatest.max(-least))
+    } else {
+        (least, greatest)
+    };
+    if source.negate {
+        (-greatest, -least)
+    } else {
+        (least, greatest)
     }
 }
 

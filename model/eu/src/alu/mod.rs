@@ -340,6 +340,9 @@ fn operation(instruction: &Instruction, mode: FloatMode) -> Result<(Type, Option
         None if keeps_product(instruction) => Type::Q,
         None => integer::domain(instruction),
     };
+    if instruction.saturate && !float {
+        integer::check_saturation(instruction, domain)?;
+    }
     let kernel = match (opcode, condition, method) {
         (Opcode::Mov, ..) => None,
         (Opcode::Cmp, Some(condition), _) => Some(kernel::compare(condition, domain)?),

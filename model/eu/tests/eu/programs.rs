@@ -161,6 +161,25 @@ fn seldom_used_instructions() {
 }
 
 #[test]
+fn wide_saturation_is_exact_or_refused() {
+    let code = include_bytes!("../programs/saturation.bin");
+    let mut input = [0; 16];
+    input[2..4].copy_from_slice(&[u32::MAX - 1, i32::MAX as u32]);
+    let output = run(code, 1, &[input]);
+    let results = output.as_chunks().0[..3].iter().copied();
+    assert_eq!(
+        results.map(u64::from_le_bytes).collect::<Vec<_>>(),
+        [i64::MAX as u64, (1 << 63) + 3, u64::MAX]
+    );
+    for instruction in 1..=3 {
+        input[0] = instruction;
+        let refusal = try_run(code, 1, &[input]).unwrap_err();
+        assert!(matches!(refusal, Cause::Unimplemented(_)), "{refusal}");
+        assert!(refusal.to_string().contains("saturation"), "{refusal}");
+    }
+}
+
+#[test]
 fn a_consumer_waits_at_a_named_barrier_for_its_producer() {
     let output = run(
         include_bytes!("../programs/named_barrier.bin"),
