@@ -53,6 +53,7 @@ pub use api::{
     ListOptions, Module, MutableLaunch, Operand, OperandRows, Order, Recorder, Recording,
     ReservationSet, Rows, SharedEvents, Span, Tag,
 };
+pub(crate) use api::{Change, Snapshot};
 pub use device::{
     AffinityMask, CacheDomain, CardInfo, ClockPair, Device, Driver, DriverOptions, Generation,
     Hierarchy, KernelLimits, ReservationLimits, TileInfo, Timestamp,

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use super::command::Command;
 use super::{Graph, WRONG_STATE};
-use crate::api::Snapshot;
 use crate::platform::error::Result;
-use crate::{Append, List, Order, Recording};
+use crate::{Append, List, Order, Recording, Snapshot};
 
 /// A graph as it was at one time, with all its memory. It can be held for as long as need be.
 pub struct Execution {

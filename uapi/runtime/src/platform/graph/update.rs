@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::command::{Command, is_complete};
 use super::sets::with_members;
 use super::{Graph, LaunchId, WRONG_STATE};
-use crate::api::Change;
+use crate::Change;
 use crate::platform::Launch;
 use crate::platform::error::{Result, require};
 
