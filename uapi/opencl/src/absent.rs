@@ -119,6 +119,10 @@ fn execution(all: &mut EntryPoints) {
     refuse! { all, CL_INVALID_OPERATION, "there are no queues on the device":
         clSetDefaultDeviceCommandQueue(Handle<Context>, cl_device_id, cl_command_queue);
     }
+    refuse! { all, CL_INVALID_OPERATION, "a queue's properties cannot change; make another queue":
+        clSetCommandQueueProperty(Handle<Queue>, cl_command_queue_properties, cl_bool,
+            *mut cl_command_queue_properties);
+    }
     refuse! { all, CL_INVALID_OPERATION, "no device runs native kernels":
         clEnqueueNativeKernel(Handle<Queue>, Option<unsafe extern "C" fn(Data)>, Data, usize,
             cl_uint, *const cl_mem, *mut Unknown, cl_uint, Events, NewEvent);

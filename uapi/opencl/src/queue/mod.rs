@@ -88,7 +88,7 @@ impl Queue {
 pub fn entry_points(all: &mut EntryPoints) {
     dispatch!(all:
         clCreateCommandQueue, clCreateCommandQueueWithProperties, clRetainCommandQueue,
-        clReleaseCommandQueue, clGetCommandQueueInfo, clSetCommandQueueProperty, clFlush, clFinish,
+        clReleaseCommandQueue, clGetCommandQueueInfo, clFlush, clFinish,
         clEnqueueMarker, clEnqueueBarrier, clEnqueueWaitForEvents, clEnqueueMarkerWithWaitList,
         clEnqueueBarrierWithWaitList,
     );
@@ -154,30 +154,6 @@ unsafe extern "C" fn clGetCommandQueueInfo(
             )),
             _ => answer.unknown(name),
         }
-    })
-}
-
-/// OpenCL 1.1 withdrew this call, so it only confirms what a queue already has.
-extern "C" fn clSetCommandQueueProperty(
-    handle: Handle<Queue>,
-    flags: cl_command_queue_properties,
-    enable: cl_bool,
-    old: Out<cl_command_queue_properties>,
-) -> cl_int {
-    call(handle, || {
-        let queue = handle.get()?;
-        require!(
-            flags & !FLAGS == 0,
-            CL_INVALID_VALUE,
-            "the queue's flags {flags:#x} include unknown ones"
-        );
-        require!(
-            queue.flags & flags == if enable == CL_FALSE { 0 } else { flags },
-            CL_INVALID_QUEUE_PROPERTIES,
-            "a queue's properties cannot change; make another queue"
-        );
-        old.set_if_wanted(queue.flags);
-        Ok(())
     })
 }
 

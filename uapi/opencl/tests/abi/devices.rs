@@ -237,3 +237,13 @@ fn a_loader_on_linux_reaches_no_empty_slot() {
         .collect();
     assert_eq!(empty, [0; 0]);
 }
+
+#[test]
+fn no_device_changes_a_queues_properties() {
+    let (fixture, timed) = (Fixture::new(), CL_QUEUE_PROFILING_ENABLE);
+    refused!(
+        CL_INVALID_OPERATION,
+        "cannot change",
+        clSetCommandQueueProperty(fixture.queue, timed, CL_TRUE, null_mut())
+    );
+}
