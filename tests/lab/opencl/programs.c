@@ -194,11 +194,45 @@ static void a_tile_runs_what_was_built_for_its_card(void) {
   CHECK(result_of(program) == 2);
 }
 
+static void linking_keeps_a_ban_on_fused_arithmetic(void) {
+  // Fused, this gives 2^-46.
+  cl_program objects[] = {
+      object_of("#pragma OPENCL FP_CONTRACT OFF\nint zero(int);\n"
+                "kernel void k(global int *out) {\n"
+                "  float a = as_float(0x3f800001 + zero(get_global_id(0)));\n"
+                "  *out = as_int(a * a + as_float(0xbf800002));\n}",
+                NULL),
+      object_of("int zero(int id) { return id; }", NULL),
+      object_of("constant int unused = 1;", NULL),
+  };
+  cl_program program = MADE(clLinkProgram(context, 0, NULL, NULL, 3, objects, NULL, NULL, &code));
+  size_t kernels;
+  OK(clGetProgramInfo(program, CL_PROGRAM_NUM_KERNELS, sizeof kernels, &kernels, NULL));
+  CHECK(result_of(program) == 0 && kernels == 1);
+}
+
+static void odd_sources_and_surroundings_change_nothing(void) {
+  char folder[] = "goneXXXXXX";
+  CHECK(mkdtemp(folder) && chdir(folder) == 0);
+  char path[32];
+  snprintf(path, sizeof path, "../%s", folder);
+  CHECK(rmdir(path) == 0);
+  // `__TIME__` keeps the source out of the cache.
+  static const char array[] = "/* R\"===( __TIME__ */" RESULT("N") "\0junk";
+  const char *text = array;
+  size_t size = sizeof array;
+  cl_program program = MADE(clCreateProgramWithSource(context, 1, &text, &size, &code));
+  OK(clBuildProgram(program, 0, NULL, "-DP=/usr/* -DN='1 + 2'", NULL, NULL));
+  CHECK(result_of(program) == 3);
+}
+
 static const struct test_case cases[] = {
     CASE(options_are_read_as_programs_write_them, "b580"),
     CASE(logs_have_the_sources_own_lines, "b580"),
     CASE(a_build_sees_the_included_files_as_they_are_now, "b580"),
     CASE(objects_and_libraries_link_after_they_are_stored, "b580 max1550 a770"),
+    CASE(linking_keeps_a_ban_on_fused_arithmetic, "b580 max1550 a770"),
+    CASE(odd_sources_and_surroundings_change_nothing, "b580"),
     CASE(a_binary_remembers_whether_its_groups_may_be_unequal, "b580"),
     CASE(macros_agree_with_the_queries, "b580 max1550 a770"),
     CASE(only_a_program_that_uses_pipes_gets_their_names, "b580 max1550"),

@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::icd::{EntryPoints, dispatch};
 use crate::info::Answer;
 use crate::queue::Queue;
-use crate::status::{Failure, Listener, call, create, fail, require, retain_and_release};
+use crate::status::{Failure, Listener, call, create, fail, require};
 
 pub struct Event {
     /// Taken only as this is dropped.
@@ -73,10 +73,8 @@ impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let completion = unsafe { ManuallyDrop::take(&mut self.completion) };
-        match &self.source {
-            Source::Queue(queue) => queue.runtime.recycle(completion),
-            // Nothing can set it any more, so its dependants would wait for ever.
-            Source::User(_) => drop(completion.set(Err(CL_INVALID_EVENT))),
+        if let Some(queue) = self.queue() {
+            queue.runtime.recycle(completion);
         }
     }
 }
@@ -104,7 +102,28 @@ pub fn entry_points(all: &mut EntryPoints) {
     );
 }
 
-retain_and_release!(Event, clRetainEvent, clReleaseEvent);
+extern "C" fn clRetainEvent(handle: Handle<Event>) -> cl_int {
+    call(handle, || handle.retain())
+}
+
+unsafe extern "C" fn clReleaseEvent(handle: Handle<Event>) -> cl_int {
+    call(handle, || match handle.get()?.source {
+        // SAFETY: nothing is borrowed from the handle.
+        Source::Queue(_) => unsafe { handle.release() },
+        Source::User(_) => release_user_event(&handle.share()?),
+    })
+}
+
+#[cold]
+fn release_user_event(event: &Shared<Event>) -> Result<(), Failure> {
+    // SAFETY: `event` is another reference.
+    unsafe { event.as_handle().release() }?;
+    if event.as_handle().reference_count()? == 0 {
+        // If it is not set, nothing can set it any more, and its dependants would wait for ever.
+        event.completion.set(Err(CL_INVALID_EVENT));
+    }
+    Ok(())
+}
 
 extern "C" fn clCreateUserEvent(context: Handle<Context>, code: Out<cl_int>) -> RawHandle<Event> {
     create(context, code, || {

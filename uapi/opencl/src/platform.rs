@@ -5,14 +5,13 @@ use std::sync::LazyLock;
 use opencl_sys::*;
 
 use crate::abi::{Handle, Out, OutArray, RawHandle, Shared, list, object};
+use crate::device::extensions::EXTENSIONS;
 use crate::icd::{EntryPoints, dispatch};
 use crate::info::{Answer, name_version};
 use crate::status::call;
 
 /// oneDNN refuses a platform whose name lacks "Intel".
 const NAME: &str = "Tilewright for Intel GPUs";
-/// Those that every device has too.
-const EXTENSIONS: &[(&str, [cl_uint; 3])] = &[("cl_khr_icd", [1, 0, 0])];
 
 pub struct Platform;
 
@@ -51,7 +50,7 @@ pub unsafe extern "C" fn clGetPlatformInfo(
         platform.optional()?;
         // SAFETY: the caller vouches for the room.
         let answer = unsafe { Answer::new(room, value, size) };
-        let extensions = EXTENSIONS.iter();
+        let extensions = EXTENSIONS[0].1.iter();
         match name {
             CL_PLATFORM_PROFILE => answer.text("FULL_PROFILE"),
             CL_PLATFORM_VERSION => {

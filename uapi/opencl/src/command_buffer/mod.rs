@@ -205,7 +205,7 @@ unsafe extern "C" fn clEnqueueCommandBufferKHR(
         // SAFETY: the caller passes `wait_count` events.
         let enqueue = unsafe { Enqueue::new(handle, wait_count, waits, event) }?;
         enqueue.submit(CL_COMMAND_COMMAND_BUFFER_KHR, |queue, request| {
-            queue.enqueue(request, move |list, order| execution.run(list, order))
+            queue.enqueue_kernels(request, move |list, order| execution.run(list, order))
         })
     })
 }

@@ -155,13 +155,10 @@ unsafe fn change_range(launch: &mut Launch, config: &cl_mutable_dispatch_config_
         local: read(config.local_work_size, 1).or(old.local),
         ..old
     };
+    let was_uniform = launch.is_uniform();
     launch.set_range(new)?;
-    let is_uniform = |it: NdRange| {
-        (it.local)
-            .is_none_or(|local| (0..3).all(|axis| it.global[axis].is_multiple_of(local[axis])))
-    };
     require!(
-        is_uniform(old) == is_uniform(new),
+        launch.is_uniform() == was_uniform,
         CL_INVALID_OPERATION,
         "an update cannot change whether a launch's work-groups are uniform"
     );

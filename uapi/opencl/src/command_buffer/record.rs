@@ -1,7 +1,7 @@
 //! Recording barriers, copies and fills.
 
 use opencl_sys::*;
-use tilewright_runtime::platform::{After, Graph, SyncPoint, Transfer};
+use tilewright_runtime::platform::{After, Graph, Platform, SyncPoint, Transfer};
 
 use super::mutable::MutableCommand;
 use super::{CommandBuffer, counted};
@@ -131,10 +131,10 @@ commands! {
     ) |context| transfers::fill_buffer(context, to, (pattern, pattern_size), offset, size).map(Some);
 
     clCommandSVMMemcpyKHR(to: *mut u8, from: *const u8, size: usize)
-    |_| transfers::copy_pointers(to, from, size).map(Some);
+    |_| transfers::copy_pointers(Platform::operand, to, from, size).map(Some);
 
     clCommandSVMMemFillKHR(to: *mut u8, pattern: *const u8, pattern_size: usize, size: usize)
-    |_| transfers::fill_pointer(to, (pattern, pattern_size), size).map(Some);
+    |_| transfers::fill_pointer(Platform::operand, to, (pattern, pattern_size), size).map(Some);
 
     clCommandCopyBufferToImageKHR(_: cl_mem, _: cl_mem, _: usize, _: *const usize, _: *const usize)
     |_| no_images();

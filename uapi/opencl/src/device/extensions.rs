@@ -15,7 +15,8 @@ type Condition = fn(&Device) -> bool;
 
 const FIRST: [cl_uint; 3] = [1, 0, 0];
 
-const EXTENSIONS: &[(Condition, &[Versioned])] = &[
+/// The first row is the platform's too.
+pub const EXTENSIONS: &[(Condition, &[Versioned])] = &[
     (
         always,
         &[

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use opencl_sys::*;
 use tilewright_runtime::Append;
-use tilewright_runtime::platform::{self, FreePolicy, MemoryObject, Origin, Platform};
+use tilewright_runtime::platform::{self, Bytes, FreePolicy, MemoryObject, Origin, Platform};
 
 use super::{flags, transfers};
 use crate::abi::{Handle, InArray, Out, RawHandle, UserData};
@@ -152,7 +152,7 @@ unsafe extern "C" fn clEnqueueSVMMemcpy(
     // SAFETY: the caller passes `count` events, and keeps its memory until the command is done.
     call(queue, || unsafe {
         let enqueue = Enqueue::new(queue, count, waits, event)?;
-        let copy = transfers::copy_pointers(to, from, size)?;
+        let copy = transfers::copy_pointers(Bytes::on_host, to, from, size)?;
         enqueue
             .blocking(blocking)
             .transfer(CL_COMMAND_SVM_MEMCPY, copy)
@@ -172,7 +172,7 @@ unsafe extern "C" fn clEnqueueSVMMemFill(
     // SAFETY: the caller passes `count` events, and keeps its memory until the command is done.
     call(queue, || unsafe {
         let enqueue = Enqueue::new(queue, count, waits, event)?;
-        let fill = transfers::fill_pointer(to, (pattern, pattern_size), size)?;
+        let fill = transfers::fill_pointer(Bytes::on_host, to, (pattern, pattern_size), size)?;
         enqueue.transfer(CL_COMMAND_SVM_MEMFILL, fill)
     })
 }

@@ -1,7 +1,8 @@
 //! The checks of copies and fills. Each gives a [`Transfer`], for a queue or a command buffer.
 
 use opencl_sys::*;
-use tilewright_runtime::platform::{Bytes, Layout, MemoryObject, Platform, Transfer};
+use tilewright_runtime::Operand;
+use tilewright_runtime::platform::{self, Bytes, Layout, MemoryObject, Transfer};
 
 use super::Memory;
 use crate::abi::{Handle, InArray};
@@ -149,14 +150,23 @@ pub unsafe fn fill_buffer(
     unsafe { fill((to, offset, size), pattern, pattern_size) }
 }
 
+/// Finds the bytes at a pointer: [`Bytes::on_host`] for a command that is enqueued now, and
+/// `Platform::operand` for one that is recorded.
+type Find = unsafe fn(*const u8, usize) -> platform::Result<Operand>;
+
 /// As `clEnqueueSVMMemcpy`.
 ///
 /// # Safety
 ///
 /// Each side that lies in no allocation must have `size` bytes whenever the copy runs.
-pub unsafe fn copy_pointers(to: *mut u8, from: *const u8, size: usize) -> Result<Transfer> {
+pub unsafe fn copy_pointers(
+    find: Find,
+    to: *mut u8,
+    from: *const u8,
+    size: usize,
+) -> Result<Transfer> {
     // SAFETY: the caller's promise.
-    let (to, from) = unsafe { (Platform::operand(to, size)?, Platform::operand(from, size)?) };
+    let (to, from) = unsafe { (find(to, size)?, find(from, size)?) };
     without_overlap(Transfer::copy(to.into(), from.into()))
 }
 
@@ -166,13 +176,14 @@ pub unsafe fn copy_pointers(to: *mut u8, from: *const u8, size: usize) -> Result
 ///
 /// As for [`copy_pointers`] and [`fill_buffer`].
 pub unsafe fn fill_pointer(
+    find: Find,
     to: *mut u8,
     (pattern, pattern_size): (*const u8, usize),
     size: usize,
 ) -> Result<Transfer> {
     // SAFETY: the caller's promise.
     unsafe {
-        let bytes = Platform::operand(to, size)?.into();
+        let bytes = find(to, size)?.into();
         fill((bytes, to.addr(), size), pattern, pattern_size)
     }
 }

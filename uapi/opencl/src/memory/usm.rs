@@ -1,7 +1,7 @@
 //! `cl_intel_unified_shared_memory`. Its allocations are the same as Level Zero's.
 
 use opencl_sys::*;
-use tilewright_runtime::platform::{Allocation, MemoryKind, Origin};
+use tilewright_runtime::platform::{Allocation, Bytes, MemoryKind, Origin};
 
 use super::{flags, svm, transfers};
 use crate::abi::{Handle, InArray, Out, OutArray, Properties, RawHandle};
@@ -174,7 +174,7 @@ unsafe extern "C" fn clEnqueueMemFillINTEL(
     // SAFETY: the caller passes `count` events, and keeps its memory until the command is done.
     call(queue, || unsafe {
         let enqueue = Enqueue::new(queue, count, waits, event)?;
-        let fill = transfers::fill_pointer(to, (pattern, pattern_size), size)?;
+        let fill = transfers::fill_pointer(Bytes::on_host, to, (pattern, pattern_size), size)?;
         enqueue.transfer(CL_COMMAND_MEMFILL_INTEL, fill)
     })
 }
@@ -191,7 +191,7 @@ unsafe extern "C" fn clEnqueueMemsetINTEL(
     // SAFETY: the caller passes `count` events, and keeps its memory until the command is done.
     call(queue, || unsafe {
         let enqueue = Enqueue::new(queue, count, waits, event)?;
-        let fill = transfers::fill_pointer(to, (&(value as u8), 1), size)?;
+        let fill = transfers::fill_pointer(Bytes::on_host, to, (&(value as u8), 1), size)?;
         enqueue.transfer(CL_COMMAND_MEMFILL_INTEL, fill)
     })
 }
@@ -209,7 +209,7 @@ unsafe extern "C" fn clEnqueueMemcpyINTEL(
     // SAFETY: the caller passes `count` events, and keeps its memory until the command is done.
     call(queue, || unsafe {
         let enqueue = Enqueue::new(queue, count, waits, event)?;
-        let copy = transfers::copy_pointers(to, from, size)?;
+        let copy = transfers::copy_pointers(Bytes::on_host, to, from, size)?;
         enqueue
             .blocking(blocking)
             .transfer(CL_COMMAND_MEMCPY_INTEL, copy)

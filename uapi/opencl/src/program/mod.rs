@@ -116,7 +116,8 @@ unsafe extern "C" fn clCreateProgramWithSource(
                 // SAFETY: the caller vouches for the length.
                 length => unsafe { std::slice::from_raw_parts(string.cast(), length) },
             };
-            text.extend(bytes.iter().filter(|&&byte| byte != 0));
+            // Programs often give the size of the array that holds the string.
+            text.extend(bytes.iter().take_while(|&&byte| byte != 0));
         }
         Program::in_context(context, |space, devices| {
             Ok(platform::Program::from_source(space, devices, text))

@@ -106,7 +106,9 @@ fn releasing_an_unset_user_event_cancels_its_dependants() {
     let fixture = Fixture::new();
     let gate = fixture.user_event();
     let held = marker(fixture.queue, &[gate]);
+    let callback = listen(gate, CL_COMPLETE);
     ok!(clReleaseEvent(gate));
+    assert_eq!(heard(&callback), CL_INVALID_EVENT);
     ok!(clFinish(fixture.queue));
     assert_eq!(status(held), CANCELLED);
 }

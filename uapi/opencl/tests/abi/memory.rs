@@ -609,3 +609,48 @@ fn the_tiles_of_one_card_share_a_buffer() {
         assert_eq!(contents(queues[1], buffer), [1, 1, 2, 2]);
     });
 }
+
+#[test]
+fn a_held_map_for_writing_disturbs_no_other_mapping() {
+    let fixture = Fixture::new();
+    let (queue, other) = (fixture.queue, fixture.queue_with(0));
+    for (flags, is_reader_first) in [
+        (CL_MEM_USE_HOST_PTR, true),
+        (CL_MEM_USE_HOST_PTR, false),
+        (0, false),
+    ] {
+        let mut host = [0_u8; 64];
+        let start = if flags == 0 {
+            NULL
+        } else {
+            host.as_mut_ptr().cast()
+        };
+        let (buffer, gate) = (
+            make!(clCreateBuffer(fixture.context, flags, 64, start)),
+            fixture.user_event(),
+        );
+        fill(queue, buffer, 7, 0, 64);
+        let early = is_reader_first.then(|| map(queue, buffer, CL_MAP_READ, 0, 64));
+        let written = make!(clEnqueueMapBuffer(
+            other,
+            buffer,
+            CL_FALSE,
+            CL_MAP_WRITE,
+            0,
+            64,
+            1,
+            &gate,
+            null_mut()
+        ));
+        let read = early.unwrap_or_else(|| map(queue, buffer, CL_MAP_READ, 0, 64));
+        assert_eq!(read, [7; 64]);
+        enqueue!(clEnqueueUnmapMemObject(queue, buffer, pointer(read)));
+        ok!(clFinish(queue));
+        ok!(clSetUserEventStatus(gate, CL_COMPLETE));
+        ok!(clFinish(other));
+        unsafe { written.cast::<u8>().write(9) };
+        enqueue!(clEnqueueUnmapMemObject(other, buffer, written));
+        assert_eq!(contents(other, buffer)[..2], [9, 7]);
+        ok!(clReleaseMemObject(buffer));
+    }
+}

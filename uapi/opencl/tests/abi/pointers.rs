@@ -5,6 +5,7 @@ use std::sync::mpsc::{Sender, channel};
 use tilewright_runtime::platform::{self, MemoryKind};
 
 use crate::client::*;
+use crate::kernels::{BMG, kernel};
 use crate::memory::{contents, enqueue, map, not_enqueued, pointer, queues_on, sample};
 
 /// Calls an extension's function, whose type is given first.
@@ -288,11 +289,57 @@ fn an_allocation_is_known_to_the_contexts_of_both_apis() {
 }
 
 #[test]
-fn freed_memory_is_not_reused_while_an_earlier_command_is_held() {
+fn freed_memory_is_not_reused_while_an_earlier_launch_is_held() {
     let it = Fixture::new();
     let (svm, gate) = (cl!(clSVMAlloc(it.context, 0, 4096, 0)), it.user_event());
-    ok!(clEnqueueMarkerWithWaitList(it.queue, 1, &gate, null_mut()));
+    let kernel = kernel(&it, BMG, c"locate");
+    ok!(clSetKernelArgSVMPointer(kernel, 0, svm));
+    ok!(clEnqueueTask(it.queue, kernel, 1, &gate, null_mut()));
     cl!(clSVMFree(it.context, svm));
     assert_ne!(cl!(clSVMAlloc(it.context, 0, 4096, 0)), svm);
     ok!(clSetUserEventStatus(gate, CL_COMPLETE));
+    ok!(clFinish(it.queue));
+}
+
+#[test]
+fn what_the_host_writes_to_mapped_shared_virtual_memory_is_kept() {
+    let Fixture { context, queue, .. } = &Fixture::new();
+    let (svm, queue) = (cl!(clSVMAlloc(*context, 0, 12, 0)), *queue);
+    let middle = svm.wrapping_byte_add(4);
+    enqueue!(clEnqueueSVMMemFill(queue, svm, pointer(&[7_u8]), 1, 12));
+    enqueue!(clEnqueueSVMMap(queue, CL_TRUE, CL_MAP_WRITE, middle, 4));
+    bytes_at(middle, 4).fill(9);
+    assert_eq!(copied(queue, middle, 4), [9; 4]);
+    enqueue!(clEnqueueSVMMemcpy(
+        queue,
+        CL_TRUE,
+        middle,
+        pointer(&[8_u8]),
+        1
+    ));
+    let expected = [7, 7, 7, 7, 8, 9, 9, 9, 7, 7, 7, 7];
+    enqueue!(clEnqueueSVMMap(queue, CL_TRUE, CL_MAP_READ, svm, 12));
+    assert_eq!(bytes_at(svm, 12), expected);
+    enqueue!(clEnqueueSVMUnmap(queue, svm));
+    enqueue!(clEnqueueSVMUnmap(queue, middle));
+    assert_eq!(copied(queue, svm, 12), expected);
+}
+
+#[test]
+fn a_held_marker_keeps_no_freed_memory() {
+    alone("model:b580+vram=1GiB", || {
+        let fixture = Fixture::new();
+        let gate = fixture.user_event();
+        ok!(clEnqueueMarkerWithWaitList(
+            fixture.queue,
+            1,
+            &gate,
+            null_mut()
+        ));
+        for _ in 0..6 {
+            let svm = cl!(clSVMAlloc(fixture.context, 0, 256 << 20, 0));
+            assert!(!svm.is_null(), "{}", last_error());
+            cl!(clSVMFree(fixture.context, svm));
+        }
+    });
 }

@@ -12,7 +12,7 @@ use super::held::{Dependant, Work, release};
 use super::profile::device_time;
 use crate::platform::Context;
 use crate::platform::error::{Error, Result};
-use crate::platform::kept_frees::{Keeper, KeptFrees};
+use crate::platform::kept_frees::KeptFrees;
 use crate::{Append, Buffer, Device, Event, EventFlags, List, ListOptions, Order, Priority};
 
 /// The most completions that a queue keeps for its next commands.
@@ -119,6 +119,20 @@ impl CommandQueue {
         }
     }
 
+    /// [`Self::enqueue`] for work with kernels, which may follow any pointer. While it is held, what
+    /// the context frees is kept.
+    pub fn enqueue_kernels(
+        &self,
+        request: Request<'_>,
+        mut work: impl FnMut(&mut List, Order<'_>) -> Result<()> + Send + 'static,
+    ) -> Result<Option<Completion>> {
+        let frees = self.0.kept_frees.keeper();
+        self.enqueue(request, move |list, order| {
+            let _kept = &frees;
+            work(list, order)
+        })
+    }
+
     /// Enqueues a command that only waits: for those requested, or else for all earlier ones. If
     /// it `is_barrier`, all later ones wait for it.
     pub fn enqueue_marker(
@@ -218,7 +232,6 @@ impl CommandQueue {
             queue: self.0.clone(),
             number,
             completion: completion.clone(),
-            _frees: self.0.kept_frees.keeper(),
             // One more, for this call.
             unsettled: AtomicUsize::new(after.len() + 1),
             command: Mutex::new(Some((after.clone(), work))),
@@ -288,7 +301,6 @@ struct Held {
     queue: Arc<Inner>,
     number: u64,
     completion: Completion,
-    _frees: Keeper<Buffer>,
     unsettled: AtomicUsize,
     /// What it waits for, and its work.
     command: Mutex<Option<(Vec<Completion>, Work)>>,

@@ -237,7 +237,7 @@ impl ProgramKernel {
         launch.check()?;
         launch.kernel().state.check_has_no_pipe()?;
         // SAFETY: the caller's promise.
-        queue.enqueue(request, move |list, order| unsafe {
+        queue.enqueue_kernels(request, move |list, order| unsafe {
             launch.run(list, order)
         })
     }

@@ -56,6 +56,11 @@ impl Launch {
         self.groups
     }
 
+    /// Whether all its groups have one size.
+    pub fn is_uniform(&self) -> bool {
+        self.kernel.state.is_uniform()
+    }
+
     /// Changes its work-items. An error changes nothing.
     pub fn set_range(&mut self, range: NdRange) -> Result<()> {
         self.groups = range.apply(&mut self.kernel, self.allows_non_uniform)?;

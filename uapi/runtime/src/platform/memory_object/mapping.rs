@@ -4,15 +4,16 @@
 //! if it may have been written.
 
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use rangemap::RangeSet;
 
 use super::storage::{HostView, Storage};
 use super::{Access, Bytes, Layout, MemoryObject, Transfer};
 use crate::platform::allocations::{Allocation, ContextId, MemoryKind, Origin};
 use crate::platform::error::{Cause, Result, require};
 use crate::platform::process::Platform;
-use crate::{Append, Buffer, List, Operand, Order, is_device_pointer};
+use crate::{Append, Buffer, Event, List, Operand, Order, is_device_pointer};
 
 /// The longest line in which a GPU caches host memory: Xe2's (intel/compute-runtime `cacheLineSize`).
 const LINE: u64 = 256;
@@ -58,12 +59,24 @@ struct Mapped {
     /// Within the storage.
     range: Range<u64>,
     access: Access,
-    /// Whether the map copies the range to the host.
-    needs_contents: bool,
     address: usize,
     shadow: Option<Arc<Shadow>>,
-    /// A map that was cancelled has given the host no bytes to write back.
-    has_begun: AtomicBool,
+}
+
+impl Mapped {
+    /// Whether the two have a byte of the storage at the same address.
+    fn shares_bytes_with(&self, other: &Self) -> bool {
+        let origin = |it: &Self| it.address.wrapping_sub(it.range.start as usize);
+        overlap(&self.range, &other.range) && origin(self) == origin(other)
+    }
+}
+
+/// A mapping for writing, from the submission of its map to that of its unmap.
+struct Writer {
+    /// This is gone if the unmap was cancelled.
+    mapped: Weak<Mapped>,
+    /// Complete once the host has the bytes.
+    filled: Event,
 }
 
 impl Mapping {
@@ -78,6 +91,7 @@ impl Mapping {
 pub(super) struct Mappings {
     /// From the oldest.
     open: Vec<Mapping>,
+    submitted: Vec<Writer>,
     last_shadow: Option<Arc<Shadow>>,
 }
 
@@ -95,6 +109,15 @@ impl Mappings {
         let all = self.open.iter().map(|it| &*it.0);
         all.filter(|it| it.access != Access::Read)
             .filter(|it| overlap(&it.range, range))
+    }
+
+    /// The submitted writers that share bytes with `mapped`, which may be one of them.
+    fn submitted_at(&mut self, mapped: &Mapped) -> Vec<(Arc<Mapped>, Event)> {
+        self.submitted.retain(|it| it.mapped.strong_count() > 0);
+        let all = self.submitted.iter();
+        all.filter_map(|it| Some((it.mapped.upgrade()?, it.filled.clone())))
+            .filter(|(it, _)| it.shares_bytes_with(mapped))
+            .collect()
     }
 
     pub fn shadow_for(&mut self, storage: &Storage, range: &Range<u64>) -> Result<Arc<Shadow>> {
@@ -151,11 +174,10 @@ impl MemoryObject {
             Cause::INVALID_ARGUMENT,
             "some of the {size} bytes from byte {offset} on are already mapped for writing"
         );
-        // A copy would undo what the host has written there.
+        // The new mapping shows what the host has written there.
         let writer = mappings
             .writers(&range)
             .find(|it| covers(&it.range, &range));
-        let needs_contents = access != Access::Overwrite && writer.is_none();
         let (address, shadow) = match storage.view {
             HostView::Pageable(start) | HostView::Direct(start) => {
                 (start + range.start as usize, None)
@@ -179,10 +201,8 @@ impl MemoryObject {
             owner: self.0.id,
             range,
             access,
-            needs_contents,
             address,
             shadow,
-            has_begun: AtomicBool::new(false),
         }));
         mappings.open.push(mapping.clone());
         Ok(mapping)
@@ -194,11 +214,13 @@ impl MemoryObject {
         open.retain(|it| !Arc::ptr_eq(&it.0, &mapping.0));
     }
 
-    /// Closes its latest mapping at `pointer`, which [`Self::submit_unmap`] then writes back.
+    /// Closes a mapping at `pointer`, which [`Self::submit_unmap`] then writes back. Of several, that
+    /// is the latest for reading, so that one for writing is the last to end.
     pub fn unmap(&self, pointer: *const u8) -> Option<Mapping> {
         let open = &mut self.0.storage.mappings.lock().open;
         let is_it = |it: &Mapping| it.0.owner == self.0.id && it.0.address == pointer.addr();
-        Some(open.remove(open.iter().rposition(is_it)?))
+        let reader = (open.iter()).rposition(|it| is_it(it) && it.0.access == Access::Read);
+        Some(open.remove(reader.or_else(|| open.iter().rposition(is_it))?))
     }
 
     /// Undoes [`Self::unmap`].
@@ -214,23 +236,56 @@ impl MemoryObject {
 
     /// Appends what gives the host the bytes of one of its mappings.
     pub fn submit_map(&self, mapping: &Mapping, list: &mut List, order: Order<'_>) -> Result<()> {
-        let sides = self.sides(&mapping.0)?.filter(|_| mapping.0.needs_contents);
-        self.copy_mapped(sides, list, order)?;
-        mapping.0.has_begun.store(true, Ordering::Relaxed);
+        let (mapped, mappings) = (&mapping.0, &self.0.storage.mappings);
+        let writers = mappings.lock().submitted_at(mapped);
+        // A copy would undo what the host has written through another mapping.
+        let kept = RangeSet::from_iter(writers.iter().map(|(it, _)| it.range.clone()));
+        let gaps = kept.gaps(&mapped.range);
+        let gaps = Vec::from_iter(gaps.filter(|_| mapped.access != Access::Overwrite));
+        if let ([whole], []) = (&gaps[..], &writers[..]) {
+            self.copy_mapped(self.sides(mapped, whole.clone())?, list, order)?;
+        } else {
+            let (waits, signal) = order.split();
+            list.barrier(waits)?;
+            (writers.iter()).try_for_each(|(_, filled)| list.wait(&[filled]))?;
+            for gap in gaps {
+                self.copy_mapped(self.sides(mapped, gap)?, list, Order::NONE)?;
+            }
+            list.barrier(signal)?;
+        }
+        if mapped.access != Access::Read {
+            let (mapped, filled) = (Arc::downgrade(mapped), list.context().event());
+            list.mark(&filled)?;
+            mappings.lock().submitted.push(Writer { mapped, filled });
+        }
         Ok(())
     }
 
     /// Appends what gives the devices the bytes that the host has written.
     pub fn submit_unmap(&self, mapping: &Mapping, list: &mut List, order: Order<'_>) -> Result<()> {
-        let mapped = &*mapping.0;
-        let is_written = mapped.access != Access::Read && mapped.has_begun.load(Ordering::Relaxed);
-        let sides = self.sides(mapped)?.filter(|_| is_written);
-        self.copy_mapped(sides.map(|[host, own]| [own, host]), list, order)
+        let (mapped, mappings) = (&mapping.0, &self.0.storage.mappings);
+        let writers = mappings.lock().submitted_at(mapped);
+        // The program may have meant any mapping that it already has at this address.
+        let is_meant = |(it, filled): &&(Arc<Mapped>, Event)| {
+            Arc::ptr_eq(it, mapped)
+                || it.address == mapped.address && filled.is_complete().unwrap_or(false)
+        };
+        let meant = writers.iter().filter(is_meant).map(|(it, _)| it);
+        let sides = match meant.max_by_key(|it| it.range.end) {
+            Some(longest) => self.sides(longest, longest.range.clone())?,
+            None => None,
+        };
+        self.copy_mapped(sides.map(|[host, own]| [own, host]), list, order)?;
+        (mappings.lock().submitted).retain(|it| it.mapped.as_ptr() != Arc::as_ptr(mapped));
+        Ok(())
     }
 
-    /// The host's bytes and the object's, unless they are the same memory.
-    fn sides(&self, mapped: &Mapped) -> Result<Option<[Bytes; 2]>> {
-        let Range { start, end } = mapped.range;
+    /// The host's bytes and the object's for a part of `mapped`, unless they are the same memory.
+    fn sides(
+        &self,
+        mapped: &Mapped,
+        Range { start, end }: Range<u64>,
+    ) -> Result<Option<[Bytes; 2]>> {
         let host = match (&mapped.shadow, self.0.storage.view) {
             (_, HostView::Direct(_)) => return Ok(None),
             (Some(it), _) => (it
@@ -238,7 +293,8 @@ impl MemoryObject {
                 .slice(start - it.range.start..end - it.range.start)?)
             .into(),
             (None, _) => {
-                let pointer = std::ptr::with_exposed_provenance(mapped.address);
+                let address = mapped.address + (start - mapped.range.start) as usize;
+                let pointer = std::ptr::with_exposed_provenance(address);
                 // SAFETY: the object's maker vouched for its host memory. That of shared virtual
                 // memory lasts as long as its VRAM, which the copy holds.
                 unsafe { Operand::ordinary(pointer, (end - start) as usize) }

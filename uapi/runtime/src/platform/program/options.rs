@@ -47,6 +47,11 @@ pub(super) struct Options {
 
 impl Options {
     pub fn parse(mut text: &str) -> Result<Self> {
+        require!(
+            !text.contains(char::REPLACEMENT_CHARACTER),
+            BAD_OPTIONS,
+            "the options are not UTF-8: {text}"
+        );
         let mut options = Self::default();
         while let Some((written, word)) = next_word(&mut text)? {
             let mut argument = |flag: &str| {
@@ -163,11 +168,13 @@ fn next_word<'a>(text: &mut &'a str) -> Result<Option<(&'a str, String)>> {
                 open = None;
             }
             (Some('"'), None) => open = Some(('"', false)),
-            // Elsewhere it is an apostrophe. After `=` it starts a character constant.
             (Some('\''), None) if rest.as_str().contains('\'') => {
-                let is_at_start = ["", "-D", "-I"].contains(&word.as_str());
-                open = (is_at_start || word.ends_with('=')).then_some(('\'', !is_at_start));
-                word.extend((!is_at_start).then_some('\''));
+                let is_character = next == Some('\\') || before.chars().nth(2) == Some('\'');
+                let is_quote = ["", "-D", "-I"].contains(&word.as_str())
+                    || word.ends_with('=') && !is_character;
+                // Otherwise it starts a character constant after `=`, or is an apostrophe.
+                open = (is_quote || word.ends_with('=')).then_some(('\'', !is_quote));
+                word.extend((!is_quote).then_some('\''));
             }
             (Some(c), _) if open.is_some() || !c.is_ascii_whitespace() => word.push(c),
             _ => {
@@ -196,6 +203,8 @@ mod tests {
             (r#"-DA="\"x -Iy\"""#, "A", r#""x -Iy""#),
             (r"-DA=x\ y", "A", "x y"),
             ("-DA=' '", "A", "' '"),
+            (r"-DA='\n'", "A", r"'\n'"),
+            ("-DA='1 + 2'", "A", "1 + 2"),
             ("-DA=\"1\n#error\"", "A", "1"),
         ];
         for (text, name, value) in cases {
@@ -220,7 +229,7 @@ mod tests {
 
     #[test]
     fn incomplete_options_are_refused() {
-        for text in ["-D", "-w -I", "-I\"\"", "-DA=\"x"] {
+        for text in ["-D", "-w -I", "-I\"\"", "-DA=\"x", "-Icaf\u{fffd}"] {
             assert_eq!(Options::parse(text).unwrap_err().cause(), BAD_OPTIONS);
         }
     }

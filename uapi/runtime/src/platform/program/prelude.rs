@@ -65,10 +65,10 @@ pub(super) fn prepend(
         text += &format!("#define {SETS_EXTENSION} 1\n#define {SETS_FEATURE} 1\n");
     }
     for definition in &options.macros {
-        // The empty line ends a definition whose last character is a backslash.
+        // Neither an open comment nor a backslash may run on into the next line.
         text += "#line 1 \"<options>\"\n";
         text += &match definition {
-            Macro::Define(name, value) => format!("#define {name} {value}\n\n"),
+            Macro::Define(name, value) => format!("#define {name} {value} /**/\n"),
             Macro::Undefine(name) => format!("#undef {name}\n\n"),
         };
     }

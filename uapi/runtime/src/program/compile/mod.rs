@@ -1,6 +1,7 @@
 //! OpenCL C and SPIR-V to zebin, through Intel's `ocloc` program.
 
 mod cache;
+mod contraction;
 mod folder;
 mod options;
 mod process;
@@ -13,6 +14,7 @@ use std::{env, io};
 
 use tilewright_fork::PerProcess;
 use tilewright_fork::sync::Mutex;
+use zerocopy::IntoBytes;
 
 pub use spirv::Spirv;
 
@@ -149,8 +151,13 @@ impl Compiler {
             .map(|index| format!("{index}.spv"))
             .collect();
         let mut arguments = vec!["link", "-out_format", "LLVM_BC", "-out", "module.bc"];
+        // The linker lets all modules fuse multiplications and additions if one of them may.
+        let is_exact = modules.iter().any(Spirv::forbids_contraction);
         for (name, module) in names.iter().zip(modules) {
-            folder.write(name, module.as_bytes())?;
+            match is_exact {
+                true => folder.write(name, module.without_contraction(name).as_bytes())?,
+                false => folder.write(name, module.as_bytes())?,
+            }
             arguments.extend(["-file", name]);
         }
         self.run(&folder.path, &arguments)
@@ -171,9 +178,20 @@ impl Compiler {
             Source::OpenClCIn { folder: own, .. } => folder.link(options::SOURCE_FOLDER, own)?,
             Source::OpenClCWith { headers, .. } => folder.write_headers(headers)?,
         }
-        folder.link(options::WORKING_FOLDER, Path::new("."))?;
+        // The working folder may have been deleted.
+        if let Ok(working) = env::current_dir() {
+            folder.link(options::WORKING_FOLDER, &working)?;
+        }
         folder.write(options::PIPE_HEADER_NAME, PIPE_HEADER.as_bytes())?;
-        folder.write(SOURCE, source.text().unwrap_or_default())?;
+        let text = source.text().unwrap_or_default();
+        // `ocloc` drops all before this mark, but only in its input file (intel/compute-runtime
+        // `OfflineCompiler::getStringWithinDelimiters`).
+        if String::from_utf8_lossy(text).contains("R\"===(") {
+            folder.write("whole-source.cl", text)?;
+            folder.write(SOURCE, b"#include \"whole-source.cl\"\n")?;
+        } else {
+            folder.write(SOURCE, text)?;
+        }
         Ok(&[SOURCE])
     }
 
@@ -318,9 +336,9 @@ impl Device {
 
     fn make(&self, source: Source<'_>, options: &str, product: Product) -> Result<Compiled> {
         let compiler = Compiler::find()?;
-        let may_read_files =
-            |text| options::may_read_files(&String::from_utf8_lossy(text), options);
-        let is_self_contained = !source.text().is_some_and(may_read_files);
+        let may_look_outside =
+            |text| options::may_look_outside(&String::from_utf8_lossy(text), options);
+        let is_self_contained = !source.text().is_some_and(may_look_outside);
         let inputs = match source {
             Source::Spirv(modules) => modules.iter().map(Spirv::as_bytes).collect(),
             _ => vec![source.text().unwrap_or_default(), PIPE_HEADER.as_bytes()],

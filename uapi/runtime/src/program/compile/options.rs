@@ -82,13 +82,14 @@ fn translate(option: &str) -> String {
     }
 }
 
-/// Whether the compiler might read a file of the user's. A directive may follow a comment or a
+/// Whether the compiler might read a file of the user's, or the clock. A directive may follow a comment or a
 /// byte-order mark, so any mention counts; a false alarm costs only a compilation.
-pub(super) fn may_read_files(text: &str, options: &str) -> bool {
+pub(super) fn may_look_outside(text: &str, options: &str) -> bool {
     let ours = |[open, close]: [char; 2]| format!("include {open}{PIPE_HEADER_NAME}{close}");
     let text = (text.replace(&ours(['"', '"']), "")).replace(&ours(['<', '>']), "");
-    let has_any = |text: &str, words: [&str; 2]| words.iter().any(|word| text.contains(word));
-    has_any(&text, ["include", "import"]) || has_any(options, ["-include", "-imacros"])
+    let has_any = |text: &str, words: &[&str]| words.iter().any(|word| text.contains(word));
+    has_any(&text, &["include", "import", "__DATE__", "__TIME"])
+        || has_any(options, &["-include", "-imacros"])
 }
 
 #[cfg(test)]
@@ -107,11 +108,11 @@ mod tests {
 
     #[test]
     fn every_way_to_include_a_file_is_noticed() {
-        for text in ["\u{feff}#include \"a.h\"", "/* */ # include A"] {
-            assert!(may_read_files(text, ""), "{text}");
+        for text in ["\u{feff}#include \"a.h\"", "/* */ # include A", "__TIME__"] {
+            assert!(may_look_outside(text, ""), "{text}");
         }
-        assert!(may_read_files("", "-include a.h"));
-        assert!(!may_read_files(
+        assert!(may_look_outside("", "-include a.h"));
+        assert!(!may_look_outside(
             "#include \"tilewright_pipe.h\"",
             "-Iinclude"
         ));

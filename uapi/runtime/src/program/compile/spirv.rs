@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 use crate::error::{ErrorKind, Result, ensure};
 
 const MAGIC: u32 = 0x0723_0203;
-const HEADER_WORDS: usize = 5;
+pub(super) const HEADER_WORDS: usize = 5;
 const OP_TYPE_INT: u32 = 21;
 const OP_TYPE_FLOAT: u32 = 22;
 const OP_SPEC_CONSTANT_TRUE: u32 = 48;
@@ -19,7 +19,7 @@ const DECORATION_SPEC_ID: u32 = 1;
 /// A SPIR-V module, whose specialisation constants can be set before it is compiled.
 #[derive(Clone, Debug)]
 pub struct Spirv {
-    words: Vec<u32>,
+    pub(super) words: Vec<u32>,
     constants: Vec<Constant>,
 }
 

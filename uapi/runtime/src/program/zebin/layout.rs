@@ -11,6 +11,8 @@ use crate::error;
 
 /// The pseudo-kernel whose section holds the functions that kernels call by address.
 pub(super) const FUNCTIONS: &str = "Intel_Symbol_Table_Void_Program";
+/// How the names of the empty kernels that linking adds start. No source can spell it.
+pub(crate) const PLACEHOLDER_PREFIX: &str = "tilewright.placeholder.";
 const MAX_ARGUMENTS: usize = 2048;
 /// Of all a module's kernels together. One line of a description can declare a kernel's 2,048.
 const MAX_MODULE_ARGUMENTS: usize = 1 << 20;
@@ -278,7 +280,7 @@ pub(super) fn of_all(
     let kernels = info
         .kernels
         .iter()
-        .filter(|kernel| kernel.name != FUNCTIONS);
+        .filter(|kernel| kernel.name != FUNCTIONS && !kernel.name.starts_with(PLACEHOLDER_PREFIX));
     let (mut layouts, mut seen, mut arguments) = (Vec::new(), HashSet::new(), 0);
     for kernel in kernels {
         let name = &kernel.name;

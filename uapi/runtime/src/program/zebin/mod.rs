@@ -22,6 +22,7 @@ use object::read::elf::{FileHeader, SectionHeader};
 use tilewright_ring::{Generation, GpuAddress};
 
 pub(crate) use data::Data;
+pub(crate) use layout::PLACEHOLDER_PREFIX;
 pub use layout::{Argument, ArgumentKind, Qualifiers};
 pub(crate) use layout::{
     GridValue, ImplicitArguments, KernelLayout, Late, PIPE_BYTES, Piece, Segment, Vector,
