@@ -217,6 +217,8 @@ impl Apt {
             fs::create_dir_all(folder.join(part))
                 .with_context(|| format!("cannot create {}", folder.display()))?;
         }
+        // Wrappers hold this path, and must outlive a checkout that only links to the cache.
+        let folder = fs::canonicalize(folder)?;
         let lock = File::create(folder.join("lock"))?;
         lock.lock()?;
         Ok(Self {
