@@ -1,31 +1,13 @@
 // What the clients share that run on any Level Zero driver.
+#include "client.h"
 #include <level_zero/ze_api.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
-// A driver's exit handlers may wait for work that will never finish.
-#define FAIL(...) (fprintf(stderr, __VA_ARGS__), fputc('\n', stderr), fflush(NULL), _exit(1))
 #define ZE(call)                                                                                   \
     do {                                                                                           \
         ze_result_t result = (call);                                                               \
         if (result != ZE_RESULT_SUCCESS)                                                           \
             FAIL("%s returned 0x%x", #call, result);                                               \
     } while (0)
-
-static inline void *read_file(const char *path, size_t *bytes) {
-    FILE *file = fopen(path, "rb");
-    if (!file || fseek(file, 0, SEEK_END))
-        FAIL("cannot read %s", path);
-    *bytes = ftell(file);
-    rewind(file);
-    void *contents = malloc(*bytes);
-    if (!contents || fread(contents, 1, *bytes, file) != *bytes)
-        FAIL("cannot read %s", path);
-    fclose(file);
-    return contents;
-}
 
 static inline ze_module_handle_t load_module(ze_context_handle_t context, ze_device_handle_t device, const char *path) {
     ze_module_desc_t native = {.stype = ZE_STRUCTURE_TYPE_MODULE_DESC, .format = ZE_MODULE_FORMAT_NATIVE};

@@ -14,15 +14,11 @@
 // callgrind those mean nothing, and each of the ROUNDS gives a dump.
 #define _GNU_SOURCE
 #include "speed/launches.h"
-#include "speed/meter.h"
 #include "speed/objects.h"
 #include "speed/queries.h"
+#include "speed/rounds.h"
 #include "speed/transfers.h"
 #include "speed/waits.h"
-
-enum { MAX_ROUNDS = 99, LONGEST_WARM_UP = 2000 };
-// On a slow model, the rounds of one operation end after this long, once there are a few.
-enum { ENOUGH_SECONDS = 3, FEW_ROUNDS = 3 };
 
 static const struct operation *find_operation(const char *name) {
     const struct operation *tables[] = {LAUNCHES, TRANSFERS, OBJECTS, QUERIES, WAITS};
@@ -61,43 +57,16 @@ static struct cost run_round(const struct operation *operation, uint32_t count, 
     return cost;
 }
 
-static int by_thread_time(const void *a, const void *b) {
-    double difference = ((const struct cost *)a)->thread_nanoseconds - ((const struct cost *)b)->thread_nanoseconds;
-    return (difference > 0) - (difference < 0);
-}
-
-// The round with the median time.
-static struct cost run_warm(const struct operation *operation, uint32_t count, uint32_t rounds) {
-    // Drivers keep the buffers that a round needed. A longer one leaves enough for any alignment.
-    run_round(operation, count + (count < LONGEST_WARM_UP ? count : LONGEST_WARM_UP), take_time);
-    struct cost costs[MAX_ROUNDS];
-    double end = nanoseconds(CLOCK_MONOTONIC) + ENOUGH_SECONDS * 1e9;
-    uint32_t done = 0;
-    while (done < rounds && (done < FEW_ROUNDS || nanoseconds(CLOCK_MONOTONIC) < end))
-        costs[done++] = run_round(operation, count, RUNNING_ON_VALGRIND ? dump_instructions : take_time);
-    qsort(costs, done, sizeof *costs, by_thread_time);
-    struct cost median = costs[done / 2];
-    if (!RUNNING_ON_VALGRIND)
-        median.system_callers = run_round(operation, count, count_system_callers).system_callers;
-    return median;
-}
-
-static void serve(const char *request) {
-    char name[32];
-    uint32_t count, rounds;
-    if (sscanf(request, "%31[^:]:%u:%u", name, &count, &rounds) != 3 || count < MAX_LISTS || rounds > MAX_ROUNDS)
-        FAIL("%s is not OPERATION:COUNT:ROUNDS, with a count of %d or more and up to %d rounds", request, MAX_LISTS, MAX_ROUNDS);
-    const struct operation *operation = find_operation(name);
+static void serve(const char *text) {
+    struct request request = read_request(text, MAX_LISTS);
+    const struct operation *operation = find_operation(request.name);
     static uint32_t crowd;
     if (crowd < operation->crowd) {
         create_buffers(operation->crowd - crowd);
         crowd = operation->crowd;
     }
     open_lists(operation->lists);
-    struct cost cost = rounds ? run_warm(operation, count, rounds) : run_round(operation, count, take_time);
-    printf("result %.1f %.1f %g %g\n", cost.thread_nanoseconds / count, cost.wall_nanoseconds / count, cost.page_faults / count,
-           cost.system_callers / count);
-    fflush(stdout);
+    report(operation, request);
 }
 
 int main(int count, char **arguments) {

@@ -1,8 +1,10 @@
-// Ways to measure a round of calls on the calling thread.
+// Ways to measure a round of calls on the calling thread. The program defines `struct operation`
+// first, with its `call` and `settle`.
 #pragma once
-#include "fixture.h"
+#include "../client.h"
 #include <sched.h>
 #include <signal.h>
+#include <stdint.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <time.h>

@@ -18,6 +18,8 @@ const INTEL_RUNTIME: &[Package] = &[
     Package::new("libigc2", "2.40"),
     Package::new("linux-libc-dev", "6.16"),
 ];
+const OPENCL_LOADER: &[Package] = &[Package::new("ocl-icd-opencl-dev", "2.3")];
+const INTEL_OPENCL: &[Package] = &[Package::new("intel-opencl-icd", "26.27")];
 const INTEL_DRIVER: &str = "libze_intel_gpu.so.1";
 /// Intel's driver would stop its ring after 5 idle milliseconds, which under emulation is always.
 /// It would also do small copies on the CPU, and keep a cache in the user's home.
@@ -75,9 +77,30 @@ pub fn add_intel_runtime(image: &mut Image) -> Result<()> {
 /// One of our clients on the host, with Intel's driver talking to `tests/lab/xe-recorder.c`.
 pub fn intel_runtime_on_recorder(program: &str, tiles: u32) -> Result<Command> {
     let root = debian::install(Suite::SID, INTEL_RUNTIME)?;
+    let mut command = on_recorder(&root, tiles)?;
+    command
+        .env("ZE_ENABLE_ALT_DRIVERS", root.libraries().join(INTEL_DRIVER))
+        .arg(client(&root, program)?);
+    Ok(command)
+}
+
+/// The same with Intel's OpenCL driver.
+pub fn intel_opencl_on_recorder(program: &str, tiles: u32) -> Result<Command> {
+    let packages = [INTEL_RUNTIME, OPENCL_LOADER, INTEL_OPENCL].concat();
+    let root = debian::install(Suite::SID, &packages)?;
+    let driver = root.libraries().join("intel-opencl/libigdrcl.so");
+    let mut command = on_recorder(&root, tiles)?;
+    command
+        .env("OCL_ICD_VENDORS", driver)
+        .arg(opencl_client(&root, program)?);
+    Ok(command)
+}
+
+/// The dynamic loader, with the stand-in for xe preloaded.
+fn on_recorder(root: &Root, tiles: u32) -> Result<Command> {
     let engines = workspace::build_library("tilewright-lab-engines")?;
     let recorder = compile(
-        &root,
+        root,
         "xe-recorder",
         &[
             "-shared",
@@ -88,13 +111,12 @@ pub fn intel_runtime_on_recorder(program: &str, tiles: u32) -> Result<Command> {
     )?;
     let mut command = root.loader();
     command
-        .env("ZE_ENABLE_ALT_DRIVERS", root.libraries().join(INTEL_DRIVER))
         .envs(INTEL_SETTINGS)
         .env("TILES", tiles.to_string())
         .env("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE")
         .env("TRACE", "trace")
         .arg("--preload")
-        .args([recorder, client(&root, program)?]);
+        .arg(recorder);
     Ok(command)
 }
 
@@ -108,8 +130,26 @@ pub fn client_on_driver(program: &str, library: &Path) -> Result<Command> {
     Ok(command)
 }
 
+/// The same for a client of OpenCL. `ocl-icd` takes a library in place of a folder of `.icd` files.
+pub fn opencl_client_on_driver(program: &str, library: &Path) -> Result<Command> {
+    let root = debian::install(Suite::SID, OPENCL_LOADER)?;
+    let mut command = root.loader();
+    command
+        .env("OCL_ICD_VENDORS", library)
+        .arg(opencl_client(&root, program)?);
+    Ok(command)
+}
+
+fn opencl_client(root: &Root, name: &str) -> Result<PathBuf> {
+    link(root, name, "libOpenCL.so.1")
+}
+
 fn client(root: &Root, name: &str) -> Result<PathBuf> {
-    let loader = root.libraries().join("libze_loader.so.1");
+    link(root, name, "libze_loader.so.1")
+}
+
+fn link(root: &Root, name: &str, loader: &str) -> Result<PathBuf> {
+    let loader = root.libraries().join(loader);
     compile(
         root,
         name,

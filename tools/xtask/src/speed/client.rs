@@ -1,4 +1,4 @@
-//! Running `tests/lab/ze-speed.c` on a driver.
+//! Running `tests/lab/ze-speed.c` or `cl-speed.c` on a driver.
 
 use std::env;
 use std::fs::{self, File};
@@ -17,7 +17,6 @@ use crate::lab::software;
 use crate::process::Running;
 use crate::workspace;
 
-const PROGRAM: &str = "ze-speed";
 const DEADLINE: Duration = Duration::from_secs(900);
 const TIMED_ROUNDS: u32 = 15;
 const FIRST_BURSTS: usize = 5;
@@ -26,6 +25,13 @@ const NEVER_STOP_A_RING: [(&str, &str); 2] = [
     ("TILEWRIGHT_PARK_DELAY", "off"),
     ("TILEWRIGHT_WATCHDOG", "off"),
 ];
+
+/// The API whose calls are measured.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Api {
+    LevelZero,
+    OpenCl,
+}
 
 /// A card that both drivers run on.
 #[derive(Clone, Copy, PartialEq)]
@@ -109,9 +115,12 @@ pub struct Client {
 
 impl Client {
     /// Intel's runtime, with its default settings, on the stand-in for xe.
-    pub fn intel(card: Card) -> Result<Self> {
+    pub fn intel(api: Api, card: Card) -> Result<Self> {
         Self::new("intel", card, || {
-            let mut command = software::intel_runtime_on_recorder(PROGRAM, card.tiles)?;
+            let mut command = match api {
+                Api::LevelZero => software::intel_runtime_on_recorder("ze-speed", card.tiles),
+                Api::OpenCl => software::intel_opencl_on_recorder("cl-speed", card.tiles),
+            }?;
             for (name, _) in software::INTEL_SETTINGS {
                 command.env_remove(name);
             }
@@ -126,13 +135,13 @@ impl Client {
     }
 
     /// Our library, with the model in its own process.
-    pub fn in_process(library: &Path, card: Card) -> Result<Self> {
-        Self::tilewright("tilewright", library, card, card.model)
+    pub fn in_process(library: &Path, api: Api, card: Card) -> Result<Self> {
+        Self::tilewright("tilewright", library, api, card, card.model)
     }
 
     /// Our library, as a client of a daemon that owns the model.
-    pub fn of_daemon(library: &Path, card: Card) -> Result<Self> {
-        let mut client = Self::tilewright("daemon", library, card, "daemon:socket")?;
+    pub fn of_daemon(library: &Path, api: Api, card: Card) -> Result<Self> {
+        let mut client = Self::tilewright("daemon", library, api, card, "daemon:socket")?;
         if client.folder.join("socket").exists() {
             fs::remove_file(client.folder.join("socket"))?;
         }
@@ -158,9 +167,12 @@ impl Client {
         Ok(client)
     }
 
-    fn tilewright(name: &str, library: &Path, card: Card, device: &str) -> Result<Self> {
+    fn tilewright(name: &str, library: &Path, api: Api, card: Card, device: &str) -> Result<Self> {
         Self::new(name, card, || {
-            let mut command = software::client_on_driver(PROGRAM, library)?;
+            let mut command = match api {
+                Api::LevelZero => software::client_on_driver("ze-speed", library),
+                Api::OpenCl => software::opencl_client_on_driver("cl-speed", library),
+            }?;
             command
                 .env("TILEWRIGHT_DEVICE", device)
                 .envs(NEVER_STOP_A_RING);

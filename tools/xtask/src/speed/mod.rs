@@ -1,4 +1,4 @@
-//! The host's cost of Level Zero calls, beside that of Intel's runtime.
+//! The host's cost of Level Zero and OpenCL calls, beside that of Intel's runtime.
 
 mod baseline;
 mod card;
@@ -16,7 +16,7 @@ use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use crate::workspace;
-use client::{CARDS, Card, Client};
+use client::{Api, CARDS, Card, Client};
 use profile::Counts;
 use rows::{ROWS, Row};
 use tables::{Comparison, Measured};
@@ -32,7 +32,7 @@ pub struct Options {
     record: bool,
     /// Measure only these rows, and leave out the daemon, host waits and the card's side
     #[arg(long, value_name = "ROWS", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.key)))]
+    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().flat_map(|it| it.1).map(|row| row.key)))]
     only: Vec<String>,
     /// Measure only on these cards
     #[arg(long, value_delimiter = ',')]
@@ -55,12 +55,12 @@ impl Options {
         (CARDS.into_iter()).filter(move |card| self.cards.is_empty() || is_wanted(card))
     }
 
-    fn rows(&self, card: Card) -> Vec<&'static Row> {
+    fn rows(&self, all: &'static [Row], card: Card) -> Vec<&'static Row> {
         let is_wanted = |row: &&Row| match self.only.is_empty() {
             true => card == Card::B580 || !row.is_about_scale(),
             false => self.only.iter().any(|key| key == row.key),
         };
-        ROWS.iter().filter(is_wanted).collect()
+        all.iter().filter(is_wanted).collect()
     }
 }
 
@@ -86,9 +86,12 @@ pub fn run(options: &Options) -> Result<()> {
         return card::run(&library, &names, !options.ours);
     }
     let mut named = Vec::new();
-    for card in options.cards() {
-        let rows = options.rows(card);
-        let ours = Client::in_process(&library, card)?;
+    for (card, (api, rows)) in options.cards().flat_map(|card| ROWS.map(|it| (card, it))) {
+        let rows = options.rows(rows, card);
+        if rows.is_empty() {
+            continue;
+        }
+        let ours = Client::in_process(&library, api, card)?;
         eprintln!("{}: counting Tilewright's instructions", card.name);
         let counts = ours.counts(&rows)?;
         for (row, counts) in rows.iter().zip(&counts) {
@@ -99,7 +102,7 @@ pub fn run(options: &Options) -> Result<()> {
             named.push((name, counts.instructions));
         }
         if !options.ours {
-            compare(options, &library, card, &ours, &counts)?;
+            compare(options, &library, (api, card), &ours, &rows, &counts)?;
         }
     }
     if !options.ours && options.only.is_empty() {
@@ -116,16 +119,16 @@ pub fn run(options: &Options) -> Result<()> {
 fn compare(
     options: &Options,
     library: &Path,
-    card: Card,
+    (api, card): (Api, Card),
     ours: &Client,
+    rows: &[&'static Row],
     counts: &[Counts],
 ) -> Result<()> {
-    let rows = options.rows(card);
     eprintln!("{}: counting those of Intel's runtime", card.name);
-    let intel = Client::intel(card)?;
-    let intel_counts = intel.counts(&rows)?;
+    let intel = Client::intel(api, card)?;
+    let intel_counts = intel.counts(rows)?;
     eprintln!("{}: timing both", card.name);
-    let (times, intel_times) = (ours.times(&rows)?, intel.times(&rows)?);
+    let (times, intel_times) = (ours.times(rows)?, intel.times(rows)?);
     let mut all = Vec::new();
     for (index, &row) in rows.iter().enumerate() {
         let first_bursts = row
@@ -149,9 +152,11 @@ fn compare(
 
     if card == Card::B580 && options.only.is_empty() {
         eprintln!("{}: counting ours as a client of the daemon", card.name);
-        let served = Client::of_daemon(library, card)?.counts(&rows)?;
+        let served = Client::of_daemon(library, api, card)?.counts(rows)?;
         tables::print_side_effects(card.name, &all, &served);
-        stream::compare(ours, &intel)?;
+        if api == Api::LevelZero {
+            stream::compare(ours, &intel)?;
+        }
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! What is measured, and the target of each row.
 
-use super::client::Case;
+use super::client::{Api, Case};
 
 /// What a row should reach.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +50,7 @@ const APPEND: Target = Target::Fewer(5);
 
 /// They run in this order in one process, so the crowd of allocations comes last.
 #[rustfmt::skip]
-pub const ROWS: &[Row] = &[
+const LEVEL_ZERO_ROWS: &[Row] = &[
     row("launch", Target::Launch(30), "Launch, nothing changing"),
     row("changing", SHAPE, "Launch, kernel and 4 arguments changing"),
     row("table", SHAPE, "Launch, constant table, 1 argument changing"),
@@ -92,6 +92,21 @@ pub const ROWS: &[Row] = &[
     row("crowded", Target::SameAs("changing"), "Launch, changing, 100,000 live allocations"),
     row("crowded-blit", Target::SameAs("blit"), "Copy on a copy list, 100,000 live allocations"),
     row("crowded-tag", Target::SameAs("heap-tag"), "Tag into the heap, 100,000 live allocations"),
+];
+
+const OPENCL: Target = Target::Launch(12);
+
+#[rustfmt::skip]
+const OPENCL_ROWS: &[Row] = &[
+    row("cl-launch", OPENCL, "OpenCL launch, nothing changing"),
+    row("cl-event", OPENCL, "The same with an event, and its release"),
+    row("cl-changing", OPENCL, "That with kernel, 1 argument, group size and grid changing"),
+    row("cl-arguments", OPENCL, "That with 4 arguments changing, and a constant table"),
+];
+
+pub const ROWS: [(Api, &[Row]); 2] = [
+    (Api::LevelZero, LEVEL_ZERO_ROWS),
+    (Api::OpenCl, OPENCL_ROWS),
 ];
 
 impl Row {

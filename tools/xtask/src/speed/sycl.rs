@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::client::{Card, Case, Client, valgrind};
+use super::client::{Api, Card, Case, Client, valgrind};
 use super::profile::{level_zero_calls, total};
 use super::rows::{Row, Target};
 use crate::process::output;
@@ -78,8 +78,11 @@ impl Program {
         let rows = ROWS.each_ref();
         let mut lines = Vec::new();
         let clients = [
-            ("Tilewright", Client::in_process(library, card)?),
-            ("Intel", Client::intel(card)?),
+            (
+                "Tilewright",
+                Client::in_process(library, Api::LevelZero, card)?,
+            ),
+            ("Intel", Client::intel(Api::LevelZero, card)?),
         ];
         for (driver, client) in clients {
             eprintln!("{}: SYCL on {driver}", card.name);
