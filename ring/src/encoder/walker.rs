@@ -349,7 +349,8 @@ impl Walker {
         let words: &mut [u32; DWORDS] = batch.advance(FIRST_DESCRIPTOR + extra + TAIL_DWORDS);
         words[..self.head.len()].copy_from_slice(&self.head);
         words[PAYLOAD_OFFSET] = payload_offset;
-        words[FIRST_GROUP..=FIRST_DESCRIPTOR].fill(0);
+        // An inclusive range would be a call from another crate.
+        words[FIRST_GROUP..FIRST_DESCRIPTOR + 1].fill(0);
         let (head, rest) = words.split_first_chunk_mut().expect("a walker has a head");
         let tail = rest[extra..].first_chunk_mut().expect("and a descriptor");
         tail[..POST_SYNC].copy_from_slice(&self.descriptor);

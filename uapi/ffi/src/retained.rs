@@ -89,16 +89,23 @@ impl<T: Object> Pool<T> {
     #[inline]
     fn take(&self) -> &'static Slot<T> {
         let mut vacant = self.0.lock();
-        let oldest = (vacant.len() > REUSE_DELAY).then(|| vacant.pop_front());
+        if vacant.len() > REUSE_DELAY
+            && let Some(oldest) = vacant.pop_front()
+        {
+            return oldest;
+        }
         drop(vacant);
-        oldest.flatten().unwrap_or_else(|| {
-            let (header, tag) = (T::Api::header(), AtomicU32::new(VACANT));
-            Box::leak(Box::new(Slot {
-                prefix: Prefix { header, tag },
-                counts: AtomicU64::new(0),
-                value: UnsafeCell::new(MaybeUninit::uninit()),
-            }))
-        })
+        Self::allocate()
+    }
+
+    #[cold]
+    fn allocate() -> &'static Slot<T> {
+        let (header, tag) = (T::Api::header(), AtomicU32::new(VACANT));
+        Box::leak(Box::new(Slot {
+            prefix: Prefix { header, tag },
+            counts: AtomicU64::new(0),
+            value: UnsafeCell::new(MaybeUninit::uninit()),
+        }))
     }
 }
 
@@ -131,7 +138,7 @@ impl<T: Object> Shared<T> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn occupy<T: Object>(value: T, counts: u64) -> &'static Slot<T> {
     let slot = T::pool().take();
     // SAFETY: the slot is vacant, and the pool has given it to this thread alone.

@@ -3,7 +3,8 @@
 use std::ffi::c_void;
 
 use opencl_sys::*;
-use tilewright_runtime::platform::{self, ArgumentValue};
+use tilewright_fork::sync::MutexGuard;
+use tilewright_runtime::platform::{self, ArgumentValue, ProgramKernel};
 use tilewright_runtime::{self as rt, ArgumentKind, Pipe};
 
 use super::Kernel;
@@ -57,9 +58,7 @@ pub unsafe fn read<'call>(
             let handle: Handle<'call, Memory> = match value.is_null() {
                 true => Handle::NULL,
                 // SAFETY: the caller's promise.
-                false => unsafe {
-                    Handle::from_ptr(value.cast::<*const c_void>().read_unaligned())
-                },
+                false => unsafe { handle_at(value) },
             };
             if handle.is_null() && kind == ArgumentKind::Pointer {
                 return Ok(ArgumentValue::Pointer(std::ptr::null()));
@@ -86,6 +85,15 @@ fn pipe_of(memory: &Memory) -> Result<Pipe> {
             Err(fail(CL_INVALID_MEM_OBJECT, why))
         }
     }
+}
+
+/// # Safety
+///
+/// `value` must point at a handle.
+#[inline(always)]
+unsafe fn handle_at<'call>(value: *const u8) -> Handle<'call, Memory> {
+    // SAFETY: the caller's promise.
+    unsafe { Handle::from_ptr(value.cast::<*const c_void>().read_unaligned()) }
 }
 
 /// An SVM or USM pointer as an argument of `kernel`. Any address will do, as in version 1.1 of
@@ -125,6 +133,75 @@ unsafe extern "C" fn clSetKernelArg(
     size: usize,
     value: *const u8,
 ) -> cl_int {
+    // SAFETY: the caller passes null, or a value of `size` bytes.
+    unsafe {
+        // A store cannot fail, and needs no stop for panics.
+        if let Some(object) = kernel.peek()
+            && !value.is_null()
+            && let Some(mut runtime) = object.runtime.try_lock()
+        {
+            return match store(&mut runtime, &object.context, index as usize, size, value) {
+                true => CL_SUCCESS,
+                false => unlock_and_set(kernel, index, size, value, runtime),
+            };
+        }
+        set_argument(kernel, index, size, value)
+    }
+}
+
+/// Sets an argument that is like its last value, if that only stores a word.
+///
+/// # Safety
+///
+/// As for [`read`], and `value` is not null.
+#[inline(always)]
+unsafe fn store(
+    kernel: &mut ProgramKernel,
+    context: &Shared<Context>,
+    index: usize,
+    size: usize,
+    value: *const u8,
+) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !kernel.has_memory(index) {
+            return kernel.store_bytes(index, size, value);
+        }
+        if size == size_of::<cl_mem>()
+            && let Some(memory) = handle_at(value).peek()
+            && memory.context == *context
+            && let Kind::Buffer(object) = &memory.kind
+        {
+            return kernel.store_memory(index, object);
+        }
+        false
+    }
+}
+
+/// Apart, so that a store saves no registers for it.
+#[cold]
+#[inline(never)]
+#[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
+unsafe extern "C" fn unlock_and_set(
+    kernel: Handle<Kernel>,
+    index: cl_uint,
+    size: usize,
+    value: *const u8,
+    runtime: MutexGuard<ProgramKernel>,
+) -> cl_int {
+    drop(runtime);
+    // SAFETY: as in the entry point.
+    unsafe { set_argument(kernel, index, size, value) }
+}
+
+/// The rest of [`clSetKernelArg`]. It has that ABI, so that the call is a jump.
+#[inline(never)]
+unsafe extern "C" fn set_argument(
+    kernel: Handle<Kernel>,
+    index: cl_uint,
+    size: usize,
+    value: *const u8,
+) -> cl_int {
     call(kernel, || {
         let (kernel, index) = (kernel.get()?, index as usize);
         let mut runtime = kernel.runtime.lock();
@@ -139,6 +216,18 @@ extern "C" fn clSetKernelArgSVMPointer(
     index: cl_uint,
     value: *const u8,
 ) -> cl_int {
+    if let Some(object) = kernel.peek()
+        && let Some(mut runtime) = object.runtime.try_lock()
+        && runtime.store_pointer(index as usize, value)
+    {
+        return CL_SUCCESS;
+    }
+    set_pointer(kernel, index, value)
+}
+
+/// The rest of [`clSetKernelArgSVMPointer`], apart as [`set_argument`] is.
+#[inline(never)]
+extern "C" fn set_pointer(kernel: Handle<Kernel>, index: cl_uint, value: *const u8) -> cl_int {
     call(kernel, || {
         let (mut runtime, index) = (kernel.get()?.runtime.lock(), index as usize);
         let value = pointer(runtime.any(), index, value)?;

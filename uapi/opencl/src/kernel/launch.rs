@@ -1,7 +1,8 @@
 //! Enqueuing a kernel.
 
 use opencl_sys::*;
-use tilewright_runtime::platform::NdRange;
+use tilewright_runtime as rt;
+use tilewright_runtime::platform::ProgramKernel;
 
 use super::{Kernel, range};
 use crate::abi::{Handle, InArray, Out, OutArray, RawHandle};
@@ -18,23 +19,57 @@ pub fn entry_points(all: &mut EntryPoints) {
         clGetKernelSuggestedLocalWorkSizeKHR as *const () as isize;
 }
 
+/// The arrays that give a launch its offset, its global size and its local size.
+type Arrays<'call> = [InArray<'call, usize>; 3];
+
 /// # Safety
 ///
-/// The program answers for what its kernel does.
+/// As for [`range::read`]. The program answers for what its kernel does.
 #[inline(always)]
 unsafe fn launch(
     enqueue: Enqueue,
     command: cl_command_type,
     kernel: &Kernel,
-    range: &NdRange,
+    dimensions: cl_uint,
+    [offset, global, local]: Arrays,
 ) -> Result {
     kernel.check_queue(enqueue.queue)?;
+    let (mut runtime, device) = (kernel.runtime.lock(), enqueue.queue.runtime.device());
+    // SAFETY: the caller's promise.
+    unsafe {
+        // Where it is known that there is one axis, the other two cost nothing.
+        let is_stored = dimensions == 1
+            && !(global.is_null() || local.is_null())
+            && runtime.store_range(device, range::read(1, offset, global, local)?);
+        if !is_stored {
+            set_range(&mut runtime, device, dimensions, offset, global, local)?;
+        }
+    }
     enqueue.submit(
         command,
         #[inline(always)]
         // SAFETY: the caller's promise.
-        |queue, request| unsafe { kernel.runtime.lock().enqueue(queue, request, range) },
+        move |queue, request| unsafe { runtime.enqueue(queue, request) },
     )
+}
+
+/// Behind a call, so that the launch has the registers to itself.
+///
+/// # Safety
+///
+/// As for [`range::read`].
+#[inline(never)]
+unsafe fn set_range(
+    kernel: &mut ProgramKernel,
+    device: &rt::Device,
+    dimensions: cl_uint,
+    offset: InArray<usize>,
+    global: InArray<usize>,
+    local: InArray<usize>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    let range = unsafe { range::read(dimensions, offset, global, local) }?;
+    Ok(kernel.set_range(device, range)?)
 }
 
 unsafe extern "C" fn clEnqueueNDRangeKernel(
@@ -54,8 +89,8 @@ unsafe extern "C" fn clEnqueueNDRangeKernel(
             Enqueue::new(queue, wait_count, waits, event)?,
             kernel.get()?,
         );
-        let range = range::read(dimensions, offset, global, local)?;
-        launch(enqueue, CL_COMMAND_NDRANGE_KERNEL, kernel, &range)
+        let (command, arrays) = (CL_COMMAND_NDRANGE_KERNEL, [offset, global, local]);
+        launch(enqueue, command, kernel, dimensions, arrays)
     })
 }
 
@@ -69,7 +104,8 @@ unsafe extern "C" fn clEnqueueTask(
     // SAFETY: the caller passes `wait_count` events, and answers for what the kernel does.
     call(queue, || unsafe {
         let enqueue = Enqueue::new(queue, wait_count, waits, event)?;
-        launch(enqueue, CL_COMMAND_TASK, kernel.get()?, &NdRange::TASK)
+        let arrays = [&0, &1, &1].map(|item| InArray::new(item));
+        launch(enqueue, CL_COMMAND_TASK, kernel.get()?, 1, arrays)
     })
 }
 

@@ -14,7 +14,8 @@ use crate::status::{Result, require};
 pub struct Enqueue<'call> {
     handle: Handle<'call, Queue>,
     pub queue: &'call Queue,
-    after: SmallVec<[&'call Completion; 4]>,
+    /// All are events of the queue's context.
+    waits: &'call [Handle<'call, Event>],
     event: Option<Place<'call, RawHandle<Event>>>,
     is_blocking: bool,
 }
@@ -47,10 +48,10 @@ impl<'call> Enqueue<'call> {
     #[inline(always)]
     pub(super) fn after(
         handle: Handle<'call, Queue>,
-        waits: &[Handle<'call, Event>],
+        waits: &'call [Handle<'call, Event>],
         event: Option<Place<'call, RawHandle<Event>>>,
     ) -> Result<Self> {
-        let (queue, mut after) = (handle.get()?, SmallVec::new());
+        let queue = handle.get()?;
         for wait in waits {
             let wait = (wait.get()).map_err(|it| it.with_code(CL_INVALID_EVENT_WAIT_LIST))?;
             require!(
@@ -58,12 +59,11 @@ impl<'call> Enqueue<'call> {
                 CL_INVALID_CONTEXT,
                 "an event in the wait list belongs to another context than the queue"
             );
-            after.push(wait.completion());
         }
         Ok(Self {
             handle,
             queue,
-            after,
+            waits,
             event,
             is_blocking: false,
         })
@@ -82,8 +82,16 @@ impl<'call> Enqueue<'call> {
         command: cl_command_type,
         enqueue: impl FnOnce(&CommandQueue, Request<'_>) -> platform::Result<Option<Completion>>,
     ) -> Result {
+        let completions;
+        let after: &[_] = match self.waits {
+            [] => &[],
+            waits => {
+                completions = completions_of(waits);
+                &completions
+            }
+        };
         let request = Request {
-            after: &self.after,
+            after,
             wants_completion: self.is_blocking || self.event.is_some(),
         };
         let Some(completion) = enqueue(&self.queue.runtime, request)? else {
@@ -106,4 +114,13 @@ impl<'call> Enqueue<'call> {
             queue.enqueue_marker(request, command == CL_COMMAND_BARRIER)
         })
     }
+}
+
+#[inline(never)]
+fn completions_of<'call>(events: &[Handle<'call, Event>]) -> SmallVec<[&'call Completion; 4]> {
+    let mut completions = SmallVec::new();
+    for event in events.iter().filter_map(|it| it.peek()) {
+        completions.push(event.completion());
+    }
+    completions
 }

@@ -255,7 +255,10 @@ impl Inner {
     #[inline(always)]
     fn completion(&self) -> Result<Completion> {
         let spare = self.spares.lock().pop();
-        let completion = spare.map_or_else(|| self.new_completion(), Ok)?;
+        let completion = match spare {
+            Some(spare) => spare,
+            None => self.new_completion()?,
+        };
         if self.options.profiling {
             (completion.times()).set_queued(device_time(&self.context, &self.device)?);
         }
@@ -275,15 +278,18 @@ impl Inner {
     fn submit<'a>(
         &self,
         state: &mut MutexGuard<'_, State>,
-        after: impl Iterator<Item = &'a Completion>,
+        after: impl ExactSizeIterator<Item = &'a Completion>,
         completion: Option<&Completion>,
         work: impl FnOnce(&mut List, Order<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut events = SmallVec::<[&Event; 8]>::new();
-        // The list is in order, so it need not wait for its own commands.
-        for other in after.filter(|it| it.position().0 != self.id) {
-            events.extend(other.event());
-        }
+        let awaited;
+        let events: &[_] = match after.len() {
+            0 => &[],
+            _ => {
+                awaited = self.events_of(after);
+                &awaited
+            }
+        };
         if let Some(completion) = completion {
             state.next_number += 1;
             completion.set_place(state.next_number);
@@ -292,7 +298,20 @@ impl Inner {
             }
         }
         let signal = completion.and_then(Completion::event);
-        work(&mut state.list, Order::new(&events, signal))
+        work(&mut state.list, Order::new(events, signal))
+    }
+
+    #[inline(never)]
+    fn events_of<'a>(
+        &self,
+        after: impl Iterator<Item = &'a Completion>,
+    ) -> SmallVec<[&'a Event; 8]> {
+        let mut events = SmallVec::new();
+        // The list is in order, so it need not wait for its own commands.
+        for other in after.filter(|it| it.position().0 != self.id) {
+            events.extend(other.event());
+        }
+        events
     }
 }
 

@@ -21,7 +21,6 @@ pub enum ArgumentValue<'a> {
 
 impl<'a> ArgumentValue<'a> {
     /// Sets it in `kernel`. A buffer that has no fixed address becomes null.
-    #[inline(always)]
     pub(super) fn store(self, kernel: &mut Kernel, index: usize) -> Result<()> {
         Ok(match self {
             Self::Bytes(bytes) => kernel.set_bytes(index, bytes),
@@ -34,7 +33,6 @@ impl<'a> ArgumentValue<'a> {
         }?)
     }
 
-    #[inline(always)]
     pub(super) fn memory(self) -> Option<&'a MemoryObject> {
         match self {
             Self::Memory(object) => Some(object),

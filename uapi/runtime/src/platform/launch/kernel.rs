@@ -6,7 +6,9 @@ use super::argument::ArgumentValue;
 use super::range::NdRange;
 use super::snapshot::{Launch, check_arguments};
 use crate::platform::error::{Cause, Error, Result, require};
-use crate::platform::{Attachment, CommandQueue, Completion, Request, WeakMemoryObject, misuse};
+use crate::platform::{
+    Attachment, CommandQueue, Completion, MemoryObject, Request, WeakMemoryObject, misuse,
+};
 use crate::{Append, Device, ErrorKind, Kernel};
 
 /// The kernel for one device.
@@ -17,16 +19,30 @@ struct Instance {
     allows_non_uniform: bool,
 }
 
+/// What an argument was last set to, as far as its next value or a launch must know.
+#[derive(Clone, Copy)]
+enum Binding {
+    Memory(WeakMemoryObject),
+    Pointer,
+    Bytes,
+    Other,
+}
+
 /// A kernel of a [`Program`](crate::platform::Program). A clone has arguments of its own.
 ///
 /// It does not keep its buffers alive. It passes their addresses, so a buffer's memory stays until
 /// the launches before its release are done. A launch after the release is an error.
 #[derive(Clone)]
 pub struct ProgramKernel {
-    first: Instance,
+    /// The one that was used last, and the device that it was used for.
+    current: Instance,
+    used_for: Device,
     others: Vec<Instance>,
-    /// The buffer of each argument that has one.
-    memory: Box<[Option<WeakMemoryObject>]>,
+    bindings: Box<[Binding]>,
+    /// The groups of the range that was set last.
+    groups: [u32; 3],
+    /// The count of [releases](WeakMemoryObject::releases) when all its buffers were alive.
+    checked_at: u64,
     /// Whether any of its buffers so far had no fixed address.
     may_migrate: bool,
     _attachment: Attachment,
@@ -65,9 +81,12 @@ impl ProgramKernel {
             );
         }
         Ok(Self {
-            memory: vec![None; first.kernel.arguments().len()].into(),
-            first,
+            bindings: vec![Binding::Other; first.kernel.arguments().len()].into(),
+            used_for: first.device.clone(),
+            current: first,
             others,
+            groups: [0; 3],
+            checked_at: 0,
             may_migrate: false,
             _attachment: attachment.clone(),
         })
@@ -86,7 +105,7 @@ impl ProgramKernel {
     /// The kernel for one of its devices, for what all have in common.
     #[inline]
     pub fn any(&self) -> &Kernel {
-        &self.first.kernel
+        &self.current.kernel
     }
 
     /// The kernel that `device` runs.
@@ -97,7 +116,7 @@ impl ProgramKernel {
     /// A tile with none of its own runs that of its card.
     fn position(&self, device: &Device) -> Result<usize> {
         let of = |device: &Device| {
-            let mut all = std::iter::once(&self.first).chain(&self.others);
+            let mut all = std::iter::once(&self.current).chain(&self.others);
             all.position(|it| it.device == *device)
         };
         (of(device).or_else(|| of(&device.root_device()?))).ok_or_else(|| {
@@ -108,38 +127,71 @@ impl ProgramKernel {
 
     fn instance(&self, device: &Device) -> Result<&Instance> {
         let other = self.position(device)?.checked_sub(1);
-        Ok(other.map_or(&self.first, |index| &self.others[index]))
+        Ok(other.map_or(&self.current, |index| &self.others[index]))
     }
 
     /// Sets an argument for all its devices. An error changes nothing.
-    #[inline(always)]
     pub fn set_argument(&mut self, index: usize, value: ArgumentValue<'_>) -> Result<()> {
-        value.store(&mut self.first.kernel, index)?;
-        if !self.others.is_empty() {
-            self.set_in_others(index, value)?;
+        for instance in std::iter::once(&mut self.current).chain(&mut self.others) {
+            value.store(&mut instance.kernel, index)?;
         }
-        match value {
+        self.bindings[index] = match value {
             ArgumentValue::Memory(object) => {
                 self.may_migrate |= object.fixed_address().is_none();
-                let known = &mut self.memory[index];
-                if !known.as_ref().is_some_and(|it| it.is(object)) {
-                    *known = Some(object.downgrade());
-                }
+                Binding::Memory(object.downgrade())
             }
-            ArgumentValue::Pointer(_) => self.memory[index] = None,
-            _ => {}
-        }
+            ArgumentValue::Pointer(_) => Binding::Pointer,
+            ArgumentValue::Bytes(_) => Binding::Bytes,
+            _ => Binding::Other,
+        };
         Ok(())
     }
 
-    #[inline(never)]
-    fn set_in_others(&mut self, index: usize, value: ArgumentValue<'_>) -> Result<()> {
-        (self.others.iter_mut()).try_for_each(|it| value.store(&mut it.kernel, index))
+    /// Whether an argument is set to a buffer.
+    #[inline(always)]
+    pub fn has_memory(&self, index: usize) -> bool {
+        matches!(self.bindings.get(index), Some(Binding::Memory(_)))
+    }
+
+    /// [`Self::set_argument`], if the argument has a buffer and that only stores the new address.
+    /// Returns whether it is so.
+    #[inline(always)]
+    pub fn store_memory(&mut self, index: usize, object: &MemoryObject) -> bool {
+        if let Some(Binding::Memory(known)) = self.bindings.get_mut(index)
+            && self.others.is_empty()
+            && let Some(address) = object.fixed_address()
+            && self.current.kernel.state.store_pointer(index, address)
+        {
+            *known = object.downgrade();
+            return true;
+        }
+        false
+    }
+
+    /// The same for a value of four or eight bytes.
+    ///
+    /// # Safety
+    ///
+    /// `value` must point at `size` bytes.
+    #[inline(always)]
+    pub unsafe fn store_bytes(&mut self, index: usize, size: usize, value: *const u8) -> bool {
+        self.others.is_empty()
+            && matches!(self.bindings.get(index), Some(Binding::Bytes))
+            // SAFETY: the caller's promise.
+            && unsafe { self.current.kernel.state.store_word(index, size, value) }
+    }
+
+    /// The same for a pointer.
+    #[inline(always)]
+    pub fn store_pointer(&mut self, index: usize, pointer: *const u8) -> bool {
+        self.others.is_empty()
+            && matches!(self.bindings.get(index), Some(Binding::Pointer))
+            && self.current.kernel.state.store_pointer(index, pointer)
     }
 
     /// Says that it may write host memory that none of its arguments names.
     pub fn allow_indirect_host_access(&mut self) {
-        for instance in std::iter::once(&mut self.first).chain(&mut self.others) {
+        for instance in std::iter::once(&mut self.current).chain(&mut self.others) {
             instance.kernel.state.allow_indirect_host_access();
         }
     }
@@ -150,10 +202,9 @@ impl ProgramKernel {
         self.check_buffers()
     }
 
-    #[inline(always)]
     fn check_buffers(&self) -> Result<()> {
-        let is_gone = |it: &Option<WeakMemoryObject>| it.as_ref().is_some_and(|it| !it.is_alive());
-        (self.memory.iter().position(is_gone)).map_or(Ok(()), |index| Err(self.released(index)))
+        let is_gone = |it: &Binding| matches!(it, Binding::Memory(it) if !it.is_alive());
+        (self.bindings.iter().position(is_gone)).map_or(Ok(()), |index| Err(self.released(index)))
     }
 
     #[cold]
@@ -165,11 +216,11 @@ impl ProgramKernel {
     /// A launch with its present arguments, which need not all be [set](Launch::check).
     pub fn snapshot(&self, device: &Device, range: NdRange) -> Result<Launch> {
         let instance = self.instance(device)?;
-        let retain = |(index, known): (usize, &Option<WeakMemoryObject>)| {
-            let object = known.as_ref().map(WeakMemoryObject::upgrade);
-            (object.map(|it| it.ok_or_else(|| self.released(index)))).transpose()
+        let retain = |(index, binding): (usize, &Binding)| match binding {
+            Binding::Memory(it) => it.upgrade().map(Some).ok_or_else(|| self.released(index)),
+            _ => Ok(None),
         };
-        let memory = self.memory.iter().enumerate().map(retain);
+        let memory = self.bindings.iter().enumerate().map(retain);
         Launch::new(
             instance.kernel.clone(),
             instance.allows_non_uniform,
@@ -179,8 +230,42 @@ impl ProgramKernel {
         )
     }
 
-    /// Enqueues a launch with its present arguments. Only one that is held, or whose buffers may
-    /// migrate, takes a [snapshot](Self::snapshot).
+    /// Sets the work-items of the next [launch](Self::enqueue), which is on `device`.
+    #[inline(always)]
+    pub fn set_range(&mut self, device: &Device, range: NdRange) -> Result<()> {
+        if self.used_for != *device {
+            self.use_for(device)?;
+        }
+        let current = &mut self.current;
+        self.groups = range.apply(&mut current.kernel, current.allows_non_uniform)?;
+        Ok(())
+    }
+
+    /// [`Self::set_range`], if little more than the grid differs from the last launch. Returns
+    /// whether it is so.
+    #[inline(always)]
+    pub fn store_range(&mut self, device: &Device, range: NdRange) -> bool {
+        if self.used_for == *device
+            && range.has_offset_of(&self.current.kernel)
+            && let Some(groups) = range.apply_if_usual(&mut self.current.kernel)
+        {
+            self.groups = groups;
+            return true;
+        }
+        false
+    }
+
+    #[cold]
+    fn use_for(&mut self, device: &Device) -> Result<()> {
+        if let Some(index) = self.position(device)?.checked_sub(1) {
+            std::mem::swap(&mut self.current, &mut self.others[index]);
+        }
+        self.used_for = device.clone();
+        Ok(())
+    }
+
+    /// Enqueues a launch with its present arguments, and the range that was just set for the queue's
+    /// device. Only one that is held, or whose buffers may migrate, takes a snapshot.
     ///
     /// # Safety
     ///
@@ -190,22 +275,18 @@ impl ProgramKernel {
         &mut self,
         queue: &CommandQueue,
         request: Request<'_>,
-        range: &NdRange,
     ) -> Result<Option<Completion>> {
+        if self.checked_at != WeakMemoryObject::releases() {
+            self.check_buffers_again()?;
+        }
         if !self.may_migrate {
-            self.check_buffers()?;
-            let instance = match self.first.device == *queue.device() {
-                true => &mut self.first,
-                false => self.other_instance(queue.device())?,
-            };
-            let groups = range.apply(&mut instance.kernel, instance.allows_non_uniform)?;
-            let kernel = &instance.kernel;
+            let (kernel, groups) = (&self.current.kernel, &self.groups);
             let submitted = queue.try_submit(
                 request,
                 #[inline(always)]
                 |list, order| {
                     // SAFETY: the caller's promise.
-                    let launched = unsafe { list.launch_inline(kernel, &groups, order) };
+                    let launched = unsafe { list.launch_inline(kernel, groups, order) };
                     launched.map_err(|error| explain(kernel, error))
                 },
             );
@@ -214,28 +295,36 @@ impl ProgramKernel {
             }
         }
         // SAFETY: the caller's promise.
-        unsafe { self.enqueue_snapshot(queue, request, *range) }
+        unsafe { self.enqueue_snapshot(queue, request.after, request.wants_completion) }
     }
 
-    #[inline(never)]
-    fn other_instance(&mut self, device: &Device) -> Result<&mut Instance> {
-        let other = self.position(device)?.checked_sub(1);
-        Ok(other.map_or(&mut self.first, |index| &mut self.others[index]))
+    #[cold]
+    fn check_buffers_again(&mut self) -> Result<()> {
+        let releases = WeakMemoryObject::releases();
+        self.check_buffers().map(|()| self.checked_at = releases)
     }
 
+    /// The request comes in parts, so that a usual launch keeps it in registers.
+    ///
     /// # Safety
     ///
     /// As for [`Append::launch`].
     #[cold]
+    #[inline(never)]
     unsafe fn enqueue_snapshot(
         &self,
         queue: &CommandQueue,
-        request: Request<'_>,
-        range: NdRange,
+        after: &[&Completion],
+        wants_completion: bool,
     ) -> Result<Option<Completion>> {
+        let range = NdRange::of(self.any(), self.groups);
         let launch = self.snapshot(queue.device(), range)?;
         launch.check()?;
         launch.kernel().state.check_has_no_pipe()?;
+        let request = Request {
+            after,
+            wants_completion,
+        };
         // SAFETY: the caller's promise.
         queue.enqueue_kernels(request, move |list, order| unsafe {
             launch.run(list, order)

@@ -7,6 +7,7 @@
 //! | `mapping` | The host's access to a range |
 //! | `transfer`, `layout` | Copies, rectangles and fills |
 //! | `release` | Callbacks that wait for an object's last work |
+//! | `weak` | References that do not keep an object alive |
 
 mod layout;
 mod mapping;
@@ -14,10 +15,11 @@ mod release;
 mod replicas;
 mod storage;
 mod transfer;
+mod weak;
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
 
 use tilewright_fork::sync::Mutex;
 
@@ -26,6 +28,7 @@ pub use mapping::Mapping;
 pub(super) use replicas::homes_of;
 pub use storage::HostMemory;
 pub use transfer::{Bytes, Transfer};
+pub use weak::WeakMemoryObject;
 
 use super::context::Context;
 use super::error::{Cause, Result, require};
@@ -54,6 +57,7 @@ pub struct MemoryObject(Arc<Object>);
 struct Object {
     /// Its address for every device, or zero if it has no single one.
     fixed_address: usize,
+    weak: WeakMemoryObject,
     storage: Arc<Storage>,
     /// Its bytes within the storage.
     range: Range<u64>,
@@ -74,6 +78,7 @@ impl Object {
 
 impl Drop for Object {
     fn drop(&mut self) {
+        self.weak.end();
         self.storage.mappings.lock().end_all_of(self.id);
         // The caller may hold a lock, and then the program's code must not run here.
         if let Some(release) = self.take_release() {
@@ -117,7 +122,8 @@ impl MemoryObject {
     ) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let fixed = storage.fixed().map(|it| it.as_ptr().expose_provenance());
-        Self(Arc::new(Object {
+        Self(Arc::new_cyclic(|object| Object {
+            weak: WeakMemoryObject::new(object.clone()),
             fixed_address: fixed.map_or(0, |start| start + range.start as usize),
             storage,
             range,
@@ -231,7 +237,7 @@ impl MemoryObject {
     /// A reference that does not keep it alive.
     #[inline]
     pub fn downgrade(&self) -> WeakMemoryObject {
-        WeakMemoryObject(Arc::downgrade(&self.0))
+        self.0.weak
     }
 }
 
@@ -239,29 +245,5 @@ impl PartialEq for MemoryObject {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-/// Finds a [`MemoryObject`] for as long as something else holds it.
-#[derive(Clone)]
-pub struct WeakMemoryObject(Weak<Object>);
-
-impl WeakMemoryObject {
-    /// Whether the object is still there.
-    #[inline(always)]
-    pub fn is_alive(&self) -> bool {
-        self.0.strong_count() > 0
-    }
-
-    /// Whether it names `object`.
-    #[inline(always)]
-    pub fn is(&self, object: &MemoryObject) -> bool {
-        std::ptr::eq(self.0.as_ptr(), Arc::as_ptr(&object.0))
-    }
-
-    /// The object, unless it is gone.
-    #[inline]
-    pub fn upgrade(&self) -> Option<MemoryObject> {
-        self.0.upgrade().map(MemoryObject)
     }
 }

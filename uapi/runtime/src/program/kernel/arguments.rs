@@ -8,7 +8,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use super::KernelState;
 use crate::device::DeviceSet;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, likely};
 use crate::program::image::Code;
 use crate::program::zebin::{Argument, ArgumentKind, Piece};
 use crate::transfer::Memory;
@@ -298,6 +298,22 @@ impl KernelState {
             true => self.store(slot, pointer.addr().as_bytes()),
             false => self.change_pointer(index, pointer),
         }
+    }
+
+    /// [`Self::set_pointer`], if that only stores it.
+    #[inline(always)]
+    pub fn store_pointer(&mut self, index: usize, pointer: *const u8) -> bool {
+        let Some(slot) = self.slots.get(index) else {
+            return false;
+        };
+        let is_like_last = likely(slot.kind == SlotKind::Pointer)
+            || slot.kind == SlotKind::of_pointer(is_device_pointer(pointer));
+        if is_like_last {
+            let payload = self.payload.as_mut_ptr().cast::<usize>();
+            // SAFETY: the payload always has all the shared values.
+            unsafe { (payload.byte_add(slot.at.into())).write_unaligned(pointer.addr()) };
+        }
+        is_like_last
     }
 
     #[inline(never)]

@@ -73,8 +73,12 @@ impl Resizing {
 
     #[inline(always)]
     fn allows(&self, size: [u32; 3]) -> bool {
-        let ([x, y, z], last) = (size, size.map(|side| side.wrapping_sub(1)));
-        (0..3).all(|axis| last[axis] & self.beyond[axis] == 0)
+        let [x, y, z] = size;
+        let last = [x.wrapping_sub(1), y.wrapping_sub(1), z.wrapping_sub(1)];
+        // Spelt out, since another crate may not inline an iterator.
+        last[0] & self.beyond[0] == 0
+            && last[1] & self.beyond[1] == 0
+            && last[2] & self.beyond[2] == 0
             && (x & last[0] | y & last[1]) & self.counted == 0
             && x * y * z <= self.items
     }
