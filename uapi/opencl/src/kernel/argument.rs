@@ -140,7 +140,10 @@ unsafe extern "C" fn clSetKernelArg(
             && !value.is_null()
             && let Some(mut runtime) = object.runtime.try_lock()
         {
-            return match store(&mut runtime, &object.context, index as usize, size, value) {
+            if size == size_of::<cl_mem>() && runtime.has_memory(index as usize) {
+                return set_memory(kernel, index, object, value, runtime);
+            }
+            return match runtime.store_bytes(index as usize, size, value) {
                 true => CL_SUCCESS,
                 false => unlock_and_set(kernel, index, size, value, runtime),
             };
@@ -149,32 +152,26 @@ unsafe extern "C" fn clSetKernelArg(
     }
 }
 
-/// Sets an argument that is like its last value, if that only stores a word.
-///
-/// # Safety
-///
-/// As for [`read`], and `value` is not null.
-#[inline(always)]
-unsafe fn store(
-    kernel: &mut ProgramKernel,
-    context: &Shared<Context>,
-    index: usize,
-    size: usize,
+/// [`clSetKernelArg`] for a handle in place of a buffer. Apart, so that neither needs many registers.
+#[inline(never)]
+#[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
+unsafe extern "C" fn set_memory(
+    kernel: Handle<Kernel>,
+    index: cl_uint,
+    object: &Kernel,
     value: *const u8,
-) -> bool {
-    // SAFETY: the caller's promise.
+    mut runtime: MutexGuard<ProgramKernel>,
+) -> cl_int {
+    // SAFETY: `value` points at a handle.
     unsafe {
-        if !kernel.has_memory(index) {
-            return kernel.store_bytes(index, size, value);
-        }
-        if size == size_of::<cl_mem>()
-            && let Some(memory) = handle_at(value).peek()
-            && memory.context == *context
-            && let Kind::Buffer(object) = &memory.kind
+        if let Some(memory) = handle_at(value).peek()
+            && memory.context == object.context
+            && let Kind::Buffer(buffer) = &memory.kind
+            && runtime.store_memory(index as usize, buffer)
         {
-            return kernel.store_memory(index, object);
+            return CL_SUCCESS;
         }
-        false
+        unlock_and_set(kernel, index, size_of::<cl_mem>(), value, runtime)
     }
 }
 

@@ -33,9 +33,12 @@ impl<'call> Enqueue<'call> {
         waits: InArray<'call, Handle<'call, Event>>,
         event: Out<'call, RawHandle<Event>>,
     ) -> Result<Self> {
+        if count == 0 && waits.is_null() {
+            return Self::after(queue, &[], event.optional());
+        }
         queue.get()?;
         require!(
-            (count == 0) == waits.is_null(),
+            count > 0 && !waits.is_null(),
             CL_INVALID_EVENT_WAIT_LIST,
             "the wait list has a length of {count}, but is {}null",
             if count == 0 { "not " } else { "" }
