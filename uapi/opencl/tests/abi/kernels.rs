@@ -339,6 +339,30 @@ fn only_a_launch_keeps_its_buffers_and_its_arguments() {
 }
 
 #[test]
+fn only_the_release_of_a_present_argument_stops_a_launch() {
+    let (on, other) = (Fixture::new(), Fixture::new());
+    let (count, range) = (kernel(&on, BMG, c"count"), [&[][..], &[1], &[1]]);
+    let [old, new] = [[10], [20]].map(|it| buffer(on.context, &it));
+    for counts in [old, new] {
+        set(count, 0, counts);
+        launch(on.queue, count, range, &[]);
+    }
+    let foreign = buffer(other.context, &[0]);
+    assert_eq!(try_set(count, 0, foreign), CL_INVALID_CONTEXT);
+    ok!(clReleaseMemObject(old));
+    launch(on.queue, count, range, &[]);
+    assert_eq!(read::<i32>(on.queue, new, 1), [22]);
+
+    // A later buffer may take its place in memory, and is not the argument for that.
+    ok!(clReleaseMemObject(new));
+    let later = buffer(on.context, &[30]);
+    refuse(on.queue, count, range, CL_INVALID_KERNEL_ARGS, "released");
+    set(count, 0, later);
+    launch(on.queue, count, range, &[]);
+    assert_eq!(read::<i32>(on.queue, later, 1), [31]);
+}
+
+#[test]
 fn threads_enqueue_one_kernel_with_ranges_of_their_own() {
     let on = Fixture::new();
     let (count, counts) = (kernel(&on, BMG, c"count"), buffer(on.context, &[0_i32; 64]));
